@@ -1,0 +1,1 @@
+//! Syntax tree to `LogicalPlan`: names, and Hive's types and coercions.

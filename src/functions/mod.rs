@@ -1,0 +1,1 @@
+//! Hive's functions, a table per family.

@@ -1,0 +1,27 @@
+//! skep runs HiveQL over Hive warehouse files and serves it over the PostgreSQL protocol.
+//!
+//! The modules are listed in the order in which a query meets them, and each imports only from
+//! those below it. `docs/architecture.md` has the full table.
+
+pub mod cli;
+
+pub mod wire;
+
+pub mod session;
+
+pub mod bind;
+
+pub mod plan;
+
+pub mod warehouse;
+
+pub mod exec;
+
+pub mod formats;
+pub mod functions;
+pub mod sql;
+pub mod users;
+
+pub mod error;
+pub mod settings;
+pub mod types;

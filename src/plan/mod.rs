@@ -1,0 +1,1 @@
+//! Plans that know about distribution and order.

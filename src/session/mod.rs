@@ -1,0 +1,1 @@
+//! One connection's settings, variables, transaction and cursors. Runs statements.

@@ -1,0 +1,1 @@
+//! The catalog, the directory layout, snapshots, commit and recovery.

@@ -1,0 +1,1 @@
+//! The PostgreSQL protocol: login, TLS, portals, COPY, cancel and row encoding.
