@@ -188,3 +188,10 @@ pub fn storage_fields(columns: &[Column]) -> Fields {
 pub fn storage_schema(columns: &[Column]) -> SchemaRef {
     Arc::new(Schema::new(storage_fields(columns)))
 }
+
+/// Hive's `bucketing_version`: 1 is `hash()`, and 2 is Murmur3.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum HashVersion {
+    V1,
+    V2,
+}

@@ -1,0 +1,165 @@
+//! What the catalog knows about databases, tables and partitions.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::formats::{Bucketing, Storage};
+use crate::settings::Quoting;
+use crate::types::Column;
+
+pub type Properties = BTreeMap<String, String>;
+
+/// Stays with a table through renames, and is never used again.
+pub type TableId = i64;
+
+/// One value per partition key. `None` is `__HIVE_DEFAULT_PARTITION__`.
+pub type PartitionValues = Vec<Option<String>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Database {
+    pub name: String,
+    pub comment: Option<String>,
+    pub owner: String,
+    pub location: PathBuf,
+    pub properties: Properties,
+}
+
+/// A table or a view. Names are in lower case.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub id: TableId,
+    pub database: String,
+    pub name: String,
+    pub kind: TableKind,
+    /// Private to one session, and dropped with it.
+    pub temporary: bool,
+    pub columns: Vec<Column>,
+    pub partition_keys: Vec<Column>,
+    pub storage: Storage,
+    /// TBLPROPERTIES. As in Hive, the table's comment is the property `comment`.
+    pub properties: Properties,
+    pub bucketing: Option<Bucketing>,
+    pub skew: Option<Skew>,
+    /// Comments by the name of their column or partition key.
+    pub comments: BTreeMap<String, String>,
+    pub constraints: Vec<Constraint>,
+    /// Empty for a view.
+    pub location: PathBuf,
+    pub owner: String,
+    /// Seconds since 1970.
+    pub created: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TableKind {
+    /// Dropping the table drops its files.
+    Managed,
+    External,
+    View(View),
+}
+
+/// A stored query. Its columns take the names and types of the table's columns, followed by its
+/// partition keys.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    pub text: String,
+    /// The database that was current when the view was made.
+    pub database: String,
+    pub quoting: Quoting,
+}
+
+/// SKEWED BY. It describes the data and changes no result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Skew {
+    pub columns: Vec<String>,
+    pub values: Vec<Vec<String>>,
+    pub stored_as_directories: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Constraint {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub kind: ConstraintKind,
+    /// ENABLE, as against DISABLE: whether writes are checked.
+    pub enforced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ConstraintKind {
+    PrimaryKey,
+    Unique,
+    ForeignKey {
+        table: String,
+        columns: Vec<String>,
+    },
+    NotNull,
+    /// An expression in HiveQL, with Hive's quoting.
+    Default(String),
+    /// A condition in HiveQL, with Hive's quoting.
+    Check(String),
+}
+
+/// A directory of files with one format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Partition {
+    pub values: PartitionValues,
+    /// The columns that its files have, which a later ALTER TABLE leaves alone.
+    pub columns: Vec<Column>,
+    pub storage: Storage,
+    /// How its files were divided, if they were.
+    pub bucketing: Option<Bucketing>,
+    pub location: PathBuf,
+}
+
+impl Table {
+    pub fn qualified_name(&self) -> String {
+        format!("{}.{}", self.database, self.name)
+    }
+
+    pub fn view(&self) -> Option<&View> {
+        match &self.kind {
+            TableKind::View(view) => Some(view),
+            TableKind::Managed | TableKind::External => None,
+        }
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        !self.partition_keys.is_empty()
+    }
+
+    /// The data columns, then the partition keys.
+    pub fn all_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().chain(&self.partition_keys)
+    }
+
+    /// The text of the column's DEFAULT expression.
+    pub fn default_of(&self, column: &str) -> Option<&str> {
+        self.constraints.iter().find_map(|constraint| match &constraint.kind {
+            ConstraintKind::Default(text)
+                if constraint.enforced && constraint.columns == [column] =>
+            {
+                Some(text.as_str())
+            }
+            _ => None,
+        })
+    }
+
+    /// A partition as it would be made now, where Hive would put it. With no values, this is the
+    /// one partition of a table that has no keys.
+    pub fn new_partition(&self, values: PartitionValues) -> Partition {
+        let mut location = self.location.clone();
+        if !values.is_empty() {
+            location.push(super::partition_name(&self.partition_keys, &values));
+        }
+        Partition {
+            values,
+            columns: self.columns.clone(),
+            storage: self.storage.clone(),
+            bucketing: self.bucketing.clone(),
+            location,
+        }
+    }
+}
