@@ -1,5 +1,16 @@
 //! Hive's types, with their casts, printing and hashes. Arrow's types are only their storage.
 
+pub mod calendar;
+mod cast;
+mod coerce;
+pub mod decimal;
+mod hash;
+mod name;
+pub mod parse;
+pub mod print;
+mod printer;
+pub mod raw_bytes;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,6 +18,11 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+
+pub use cast::{cast, limit_length};
+pub use coerce::{common_type, comparison_type, is_castable, is_implicit};
+pub use hash::{HashVersion, hive_hash};
+pub use printer::Printer;
 
 /// Storage of timestamps and day-time intervals: nanoseconds in 128 bits, because no Arrow
 /// timestamp spans years 1 to 9999 at that resolution.
@@ -62,6 +78,14 @@ pub struct Typed {
 }
 
 impl Type {
+    pub fn array(element: Self) -> Self {
+        Self::Array(Box::new(element))
+    }
+
+    pub fn map(key: Self, value: Self) -> Self {
+        Self::Map(Box::new(key), Box::new(value))
+    }
+
     /// The Arrow type that holds this type's values. Every nested field is nullable.
     pub fn storage(&self) -> DataType {
         match self {
@@ -117,6 +141,15 @@ impl Type {
     /// STRING, VARCHAR or CHAR.
     pub fn is_text(&self) -> bool {
         matches!(self, Self::String | Self::Varchar(_) | Self::Char(_))
+    }
+
+    /// DATE or either TIMESTAMP.
+    pub fn is_time(&self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp | Self::TimestampLocalTz)
+    }
+
+    pub fn is_interval(&self) -> bool {
+        matches!(self, Self::IntervalYearMonth | Self::IntervalDayTime)
     }
 
     pub fn is_nested(&self) -> bool {
@@ -187,11 +220,4 @@ pub fn storage_fields(columns: &[Column]) -> Fields {
 
 pub fn storage_schema(columns: &[Column]) -> SchemaRef {
     Arc::new(Schema::new(storage_fields(columns)))
-}
-
-/// Hive's `bucketing_version`: 1 is `hash()`, and 2 is Murmur3.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum HashVersion {
-    V1,
-    V2,
 }
