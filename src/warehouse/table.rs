@@ -1,7 +1,9 @@
 //! What the catalog knows about databases, tables and partitions.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,9 @@ pub type Properties = BTreeMap<String, String>;
 
 /// Stays with a table through renames, and is never used again.
 pub type TableId = i64;
+
+/// A database's name and a table's.
+pub(super) type TableKey = (String, String);
 
 /// One value per partition key. `None` is `__HIVE_DEFAULT_PARTITION__`.
 pub type PartitionValues = Vec<Option<String>>;
@@ -102,16 +107,41 @@ pub enum ConstraintKind {
     Check(String),
 }
 
-/// A directory of files with one format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A directory of files with one layout.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Partition {
     pub values: PartitionValues,
-    /// The columns that its files have, which a later ALTER TABLE leaves alone.
+    pub location: PathBuf,
+    /// Shared, because a table may have 100,000 partitions and few layouts.
+    pub layout: Arc<Layout>,
+}
+
+/// What the table looked like when a partition was made, which a later ALTER TABLE leaves alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
     pub columns: Vec<Column>,
     pub storage: Storage,
-    /// How its files were divided, if they were.
     pub bucketing: Option<Bucketing>,
-    pub location: PathBuf,
+}
+
+impl Deref for Partition {
+    type Target = Layout;
+
+    fn deref(&self) -> &Layout {
+        &self.layout
+    }
+}
+
+impl Layout {
+    /// Equal for two layouts that put each row in the same bucket, in the same order.
+    pub(super) fn bucket_signature(&self) -> Option<String> {
+        let bucketing = self.bucketing.as_ref()?;
+        let sort_columns = bucketing.sorted_by.iter().map(|(column, _)| column);
+        let columns = bucketing.columns.iter().chain(sort_columns);
+        let types: Vec<_> =
+            columns.map(|at| self.columns.get(*at).map(|column| &column.ty)).collect();
+        serde_json::to_string(&(bucketing, types)).ok()
+    }
 }
 
 impl Table {
@@ -152,14 +182,30 @@ impl Table {
     pub fn new_partition(&self, values: PartitionValues) -> Partition {
         let mut location = self.location.clone();
         if !values.is_empty() {
-            location.push(super::partition_name(&self.partition_keys, &values));
+            location.push(self.partition_name(&values));
         }
-        Partition {
-            values,
+        Partition { values, location, layout: Arc::new(self.layout()) }
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout {
             columns: self.columns.clone(),
             storage: self.storage.clone(),
             bucketing: self.bucketing.clone(),
-            location,
         }
+    }
+
+    /// `ds=2008-04-08/hr=11`.
+    pub fn partition_name(&self, values: &[Option<String>]) -> String {
+        super::partition_name(&self.partition_keys, values)
+    }
+
+    /// Whether a property such as `auto.purge` is `true`.
+    pub fn flag(&self, property: &str) -> bool {
+        self.properties.get(property).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub(super) fn key(&self) -> TableKey {
+        (self.database.clone(), self.name.clone())
     }
 }

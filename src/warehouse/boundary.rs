@@ -1,0 +1,98 @@
+//! Which paths a statement may name.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use super::{STATE_DIRECTORY, Warehouse};
+use crate::error::{OnPath, Result};
+use crate::{bail, error};
+
+/// The directories that LOCATION, LOAD DATA and the like can reach.
+#[derive(Debug)]
+pub struct Boundary {
+    warehouse: PathBuf,
+    /// Besides the warehouse. `None` allows whatever the operating system does.
+    allowed: Option<Vec<PathBuf>>,
+}
+
+impl Boundary {
+    /// For a script, which runs with its caller's rights.
+    pub fn open(warehouse: &Warehouse) -> Self {
+        Self { warehouse: warehouse.root.clone(), allowed: None }
+    }
+
+    /// For connections.
+    pub fn confined(warehouse: &Warehouse, allowed: &[PathBuf]) -> Result<Self> {
+        let real = |path: &PathBuf| {
+            path.canonicalize().on_path("open the --allow-local-files directory", path)
+        };
+        let allowed = allowed.iter().map(real).collect::<Result<_>>()?;
+        Ok(Self { warehouse: warehouse.root.clone(), allowed: Some(allowed) })
+    }
+
+    /// The real, absolute path that `path` leads to, if that is within bounds. It need not exist.
+    pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        let real = real_path(&std::path::absolute(path).on_path("find", path)?, 0)?;
+        if let Some(allowed) = &self.allowed
+            && !allowed.iter().chain([&self.warehouse]).any(|directory| real.starts_with(directory))
+        {
+            return Err(error!(
+                InsufficientPrivilege,
+                "{} is outside the warehouse and the --allow-local-files directories",
+                path.display()
+            )
+            .hint(
+                "Start the server with --allow-local-files DIR, or run the statement as a script.",
+            ));
+        }
+        // A script may load files back out of the trash.
+        let is_trash = real.starts_with(self.warehouse.join(STATE_DIRECTORY).join("trash"));
+        if real.iter().any(is_state_directory) && !(is_trash && self.allowed.is_none()) {
+            bail!(
+                InsufficientPrivilege,
+                "{} is inside {STATE_DIRECTORY}/, which is skep's own, whatever --allow-local-files says",
+                path.display()
+            );
+        }
+        Ok(real)
+    }
+
+    /// Like [`Self::resolve`], for a directory that a statement will own or overwrite.
+    pub fn resolve_location(&self, path: &Path) -> Result<PathBuf> {
+        let real = self.resolve(path)?;
+        if self.warehouse.starts_with(&real) || real.iter().any(is_state_directory) {
+            bail!(
+                InsufficientPrivilege,
+                "{} cannot be a location: it holds or lies in {STATE_DIRECTORY}/, which is skep's own, whatever --allow-local-files says",
+                path.display()
+            );
+        }
+        Ok(real)
+    }
+}
+
+/// `.skep`, or one of its outposts.
+pub(super) fn is_state_directory(name: &std::ffi::OsStr) -> bool {
+    let rest = name.as_encoded_bytes().strip_prefix(STATE_DIRECTORY.as_bytes());
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"-"))
+}
+
+/// Resolves `..` and symbolic links, dangling ones too, which `canonicalize` cannot.
+fn real_path(path: &Path, links_followed: u32) -> Result<PathBuf> {
+    let mut real = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            real.pop();
+            continue;
+        }
+        real.push(component);
+        if let Ok(target) = fs::read_link(&real) {
+            if links_followed >= 40 {
+                bail!(IoError, "{} leads through too many symbolic links", path.display());
+            }
+            real.pop();
+            real = real_path(&real.join(target), links_followed + 1)?;
+        }
+    }
+    Ok(real)
+}
