@@ -7,6 +7,7 @@ pub mod decimal;
 mod hash;
 mod name;
 pub mod parse;
+mod postgres;
 pub mod print;
 mod printer;
 pub mod raw_bytes;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
+use std::io::ErrorKind::{AlreadyExists, InvalidFilename, NotADirectory};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -151,7 +151,7 @@ impl Warehouse {
             fs::remove_file(&link).on_path("remove", &link)?;
         }
         match fs::hard_link(from, &link) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+            Err(error) if error.kind() != AlreadyExists => {
                 // It is on another file system, or another user's.
                 std::os::unix::fs::symlink(to, &link).on_path("create", &link)?;
             }
@@ -175,7 +175,11 @@ impl Warehouse {
         if moves.is_empty() {
             return Ok(());
         }
-        let is_there = |path: &Path| if_present(path.symlink_metadata()).on_path("open", path);
+        let is_there = |path: &Path| match path.symlink_metadata() {
+            // The commit may have failed for the very reason that no file can have this path.
+            Err(error) if matches!(error.kind(), InvalidFilename | NotADirectory) => Ok(None),
+            found => if_present(found).on_path("open", path),
+        };
         let (mut departed, mut stayed) = (Vec::new(), HashSet::new());
         for each in &moves {
             match &each.bin {

@@ -51,7 +51,8 @@ impl Staging {
         if !plain.exists() {
             return Ok(plain);
         }
-        let directory = self.path.join(format!(".{}", self.count.fetch_add(1, Ordering::Relaxed)));
+        let directory =
+            self.path.join(format!("namesake-{}", self.count.fetch_add(1, Ordering::Relaxed)));
         fs::create_dir(&directory).on_path("create", &directory)?;
         Ok(directory.join(name))
     }
