@@ -56,6 +56,20 @@ impl Storage {
         })
     }
 
+    /// Text as TRANSFORM exchanges it with a program.
+    pub fn tab_separated() -> Self {
+        Self { properties: [("field.delim".to_owned(), "\t".to_owned())].into(), ..Self::default() }
+    }
+
+    /// What a SerDe sees: its own properties, overridden by the table's.
+    pub fn properties_under(&self, table: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        self.properties
+            .iter()
+            .chain(table)
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
+    }
+
     fn new(serde: &str, input_format: &str, output_format: &str) -> Self {
         Self {
             serde: serde.to_owned(),

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 const FIRST: u32 = 0x10_FF00;
 /// The first byte of every stand-in, and of no character in common use.
-const LEAD_BYTE: u8 = 0xF4;
+pub const LEAD_BYTE: u8 = 0xF4;
 
 /// Text in which each invalid byte has its stand-in.
 #[inline]

@@ -1,0 +1,141 @@
+//! What every format offers: reading a range of a file, and writing a file.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use chrono_tz::Tz;
+use datafusion::physical_expr::PhysicalExpr;
+
+use super::{Codec, DataFile, OpenFile, Output, ReadReport, Storage, TextFormat};
+use crate::bail;
+use crate::error::Result;
+use crate::settings::Settings;
+use crate::types::Column;
+
+/// How many rows a reader aims to put in a batch.
+pub const BATCH_ROWS: usize = 8192;
+
+pub type Properties = BTreeMap<String, String>;
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// Which part of a file to read.
+#[derive(Clone, Debug)]
+pub struct ReadRequest {
+    /// All data columns, as the catalog declares them.
+    pub columns: Arc<[Column]>,
+    /// The columns to return, each in its type's storage. It may be empty: then only rows count.
+    pub projection: Vec<usize>,
+    /// Read the lines, row groups or blocks that start in this range of bytes.
+    pub range: Range<u64>,
+    /// A condition on `columns`. A reader may leave out rows that fail it, so long as it leaves
+    /// out the same ones whatever the projection.
+    pub filter: Option<Arc<dyn PhysicalExpr>>,
+    pub zone: Tz,
+    pub report: Arc<ReadReport>,
+}
+
+impl ReadRequest {
+    pub fn projected_columns(&self) -> Vec<Column> {
+        self.projection.iter().map(|&index| self.columns[index].clone()).collect()
+    }
+}
+
+/// What a file that is being written will hold.
+#[derive(Clone, Debug)]
+pub struct WriteRequest {
+    pub columns: Arc<[Column]>,
+    /// What `hive.exec.compress.output` asks for. Formats with settings of their own ignore it.
+    pub codec: Option<Codec>,
+    pub settings: Arc<Settings>,
+}
+
+pub trait FileFormat: Debug + Send + Sync {
+    /// The name that EXPLAIN shows.
+    fn name(&self) -> &'static str;
+
+    /// Whether ranges of the file can be read apart, and so at little cost a second time.
+    fn is_splittable(&self, file: &DataFile) -> bool;
+
+    /// Whether files carry their own schema, so that they are read with the table's columns and
+    /// not with those that their partition had when it was made.
+    fn is_self_describing(&self) -> bool {
+        false
+    }
+
+    fn read(&self, file: OpenFile, request: ReadRequest) -> Result<Batches>;
+
+    /// The number of rows in the file, where its footer tells.
+    fn count_rows(&self, _file: &DataFile) -> Option<u64> {
+        None
+    }
+
+    fn writer(&self, output: Output, request: &WriteRequest) -> Result<Box<dyn FileWriter>>;
+
+    /// What follows `000000_0` in the name of a written file.
+    fn extension(&self, _request: &WriteRequest) -> &'static str {
+        ""
+    }
+
+    /// Refuses a file of another format, before LOAD DATA takes it.
+    fn check(&self, file: &DataFile) -> Result<()>;
+
+    /// The columns, where the properties and not the statement declare them.
+    fn declared_columns(&self) -> Result<Option<Vec<Column>>> {
+        Ok(None)
+    }
+
+    /// Delimited text can pass lines from file to file without parsing them.
+    fn as_text(&self) -> Option<&TextFormat> {
+        None
+    }
+}
+
+pub trait FileWriter: Send {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()>;
+
+    /// Bytes held in memory that [`FileWriter::flush`] would free.
+    fn buffered(&self) -> usize {
+        0
+    }
+
+    /// Ends the current row group or stripe early, because memory is short.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Writes what is left, and hands the file back to be synced.
+    fn finish(self: Box<Self>) -> Result<Output>;
+}
+
+/// A format with its options.
+#[derive(Clone, Debug)]
+pub struct Format(Arc<dyn FileFormat>);
+
+impl Format {
+    pub fn of(storage: &Storage, table_properties: &Properties) -> Result<Self> {
+        let properties = storage.properties_under(table_properties);
+        let class = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();
+        Ok(Self(match (class(&storage.serde).as_str(), class(&storage.input_format).as_str()) {
+            ("LazySimpleSerDe" | "MetadataTypedColumnsetSerDe", "TextInputFormat") => {
+                Arc::new(TextFormat::new(&properties)?)
+            }
+            _ => bail!(
+                FeatureNotSupported,
+                "skep cannot read or write SerDe {} with input format {}",
+                storage.serde,
+                storage.input_format
+            ),
+        }))
+    }
+}
+
+impl Deref for Format {
+    type Target = dyn FileFormat;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
