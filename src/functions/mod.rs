@@ -1,1 +1,90 @@
 //! Hive's functions, a table per family.
+//!
+//! A row of a table names a function and gives its builder, which checks and converts the
+//! arguments and returns a typed expression. Operators are functions too. SHOW FUNCTIONS,
+//! DESCRIBE FUNCTION and `docs/functions.md` all read these tables.
+
+mod aggregate;
+mod call;
+mod constant;
+mod java;
+mod kernel;
+mod registry;
+mod scalar;
+mod table;
+mod window;
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+
+pub use aggregate::{Aggregate, depends_on_order};
+pub use constant::{constant, literal, narrow_constant};
+pub use java::regex::JavaRegex;
+pub use registry::{Function, Kind, all, for_class, lookup, names, reference};
+pub use scalar::collection::field;
+pub use scalar::conversion::cast;
+pub use scalar::digest::bucket;
+pub use window::Window;
+
+use crate::error::Result;
+use crate::settings::Settings;
+use crate::types::Typed;
+use call::Call;
+use registry::{Builder, find};
+
+/// What a function may know about the statement that calls it.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub zone: Tz,
+    /// When the statement started.
+    pub now: DateTime<Utc>,
+    pub user: String,
+    pub database: String,
+    pub settings: Arc<Settings>,
+}
+
+/// Applies a scalar function or an operator. A call on literals becomes a literal.
+pub fn call(name: &str, args: Vec<Typed>, context: &Context) -> Result<Typed> {
+    let function = find(name)?;
+    let Builder::Scalar(build) = function.builder else {
+        return Err(function.misplaced(Kind::Scalar));
+    };
+    let on_literals = args.iter().all(constant::is_literal);
+    let result = build(Call::new(function, args, context))?;
+    Ok(if on_literals { constant::fold(result) } else { result })
+}
+
+/// Applies an aggregate function, to groups or to window frames.
+pub fn aggregate(
+    name: &str,
+    args: Vec<Typed>,
+    distinct: bool,
+    context: &Context,
+) -> Result<Aggregate> {
+    let function = find(name)?;
+    let Builder::Aggregate(build) = function.builder else {
+        return Err(function.misplaced(Kind::Aggregate));
+    };
+    let aggregate = build(Call::new(function, args, context))?;
+    if distinct { aggregate.over_distinct_values() } else { Ok(aggregate) }
+}
+
+/// Applies a function that exists only with OVER.
+pub fn window(name: &str, args: Vec<Typed>, context: &Context) -> Result<Window> {
+    let function = find(name)?;
+    let Builder::Window(build) = function.builder else {
+        return Err(function.misplaced(Kind::Window));
+    };
+    build(Call::new(function, args, context))
+}
+
+/// Applies a table function. The result is an array with a struct for each row that it yields.
+pub fn table(name: &str, args: Vec<Typed>, context: &Context) -> Result<Typed> {
+    let function = find(name)?;
+    let Builder::Table(build) = function.builder else {
+        return Err(function.misplaced(Kind::Table));
+    };
+    build(Call::new(function, args, context))
+}

@@ -1,0 +1,87 @@
+//! DISTINCT inside an aggregate call.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::Schema;
+use arrow::row::{RowConverter, SortField};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::function::AccumulatorArgs;
+use datafusion::logical_expr::{AggregateUDF, Expr};
+use datafusion::physical_expr::{PhysicalExpr, expressions};
+
+use super::collect::{Keep, collect};
+use super::{Aggregate, depends_on_order};
+use crate::error::Result;
+use crate::functions::kernel::{Batch, Kernel};
+use crate::functions::scalar::collection::structure;
+use crate::types::{Column, Type, Typed};
+
+impl Aggregate {
+    pub(in crate::functions) fn over_distinct_values(self) -> Result<Self> {
+        let typed = |(expr, ty): (&Expr, &Type)| Typed::new(expr.clone(), ty.clone());
+        let args: Vec<_> = self.args.iter().zip(&self.arg_types).map(typed).collect();
+        let name = self.function.name();
+        match (name, args.as_slice()) {
+            ("min" | "max" | "collect_set", _) => Ok(self),
+            ("count", [value]) if !value.ty.is_nested() => Ok(Self { distinct: true, ..self }),
+            ("count", _) => {
+                let key = Kernel::new("row_key", Type::Binary, Arc::new(row_keys)).call(args);
+                Ok(Self { distinct: true, ..Self::new(self.function, vec![key], self.ty) })
+            }
+            // Any other function runs afterwards, over each group's distinct rows.
+            _ => {
+                let name = if depends_on_order(name) {
+                    name.to_owned()
+                } else {
+                    format!("distinct_{name}")
+                };
+                let rows = structure((0..args.len()).map(|index| index.to_string()), args);
+                collect(&name, rows, Keep::Distinct, false).then(|rows| {
+                    let function = self.function.clone();
+                    let body = Arc::new(move |batch: &Batch| aggregate_lists(&function, batch));
+                    let output = Kernel::new(format!("finish_{name}"), self.output.clone(), body)
+                        .call(vec![rows]);
+                    self.result(output.expr)
+                })
+            }
+        }
+    }
+}
+
+/// Bytes that are equal for equal rows, and NULL if any argument is.
+fn row_keys(batch: &Batch) -> Result<ArrayRef> {
+    let columns = batch.arrays()?;
+    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
+    let rows = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
+    let is_valid = |row| batch.nulls.as_ref().is_none_or(|nulls: &NullBuffer| nulls.is_valid(row));
+    let keys = rows.iter().enumerate().map(|(row, key)| is_valid(row).then(|| key.data()));
+    Ok(Arc::new(keys.collect::<BinaryViewArray>()))
+}
+
+/// Runs `function` over each array of argument rows.
+fn aggregate_lists(function: &AggregateUDF, batch: &Batch) -> Result<ArrayRef> {
+    let rows = batch.entries(0).as_struct();
+    let schema = Schema::new(rows.fields().clone());
+    let columns = rows.fields().iter().map(|field| expressions::col(field.name(), &schema));
+    let columns: Vec<Arc<dyn PhysicalExpr>> = columns.collect::<Result<_, _>>()?;
+    let args = AccumulatorArgs {
+        return_field: Arc::new(Column::new(function.name(), batch.ty.clone()).field()),
+        schema: &schema,
+        ignore_nulls: false,
+        order_bys: &[],
+        is_reversed: false,
+        name: function.name(),
+        is_distinct: false,
+        exprs: &columns,
+        expr_fields: rows.fields(),
+    };
+    let results = batch.iter().map(|row| {
+        let range = row.map_or(0..0, |row| row.list(0));
+        let mut accumulator = function.accumulator(args.clone())?;
+        accumulator.update_batch(rows.slice(range.start, range.len()).columns())?;
+        accumulator.evaluate()
+    });
+    Ok(ScalarValue::iter_to_array(results.collect::<Result<Vec<_>, _>>()?)?)
+}

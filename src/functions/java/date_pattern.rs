@@ -1,0 +1,302 @@
+//! The patterns of `java.text.SimpleDateFormat`, in the US locale and with its lenient parsing.
+
+use chrono::{DateTime, TimeZone};
+
+use crate::bail;
+use crate::error::Result;
+use crate::types::calendar::{
+    Civil, NANOS_PER_SECOND, SECONDS_PER_DAY, Zone, midnight, split_seconds, weekday,
+};
+use crate::types::print;
+
+pub const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+pub const WEEKDAYS: [&str; 7] =
+    ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+
+#[derive(Debug)]
+pub struct DatePattern(Vec<Part>);
+
+#[derive(Debug)]
+enum Part {
+    Literal(String),
+    /// A pattern letter, and how often it is repeated.
+    Field(u8, usize),
+}
+
+impl Part {
+    fn is_number(&self) -> bool {
+        match self {
+            Self::Field(b'M' | b'L', width) => *width < 3,
+            Self::Field(letter, _) => !b"GEazZX".contains(letter),
+            Self::Literal(_) => false,
+        }
+    }
+}
+
+/// The Sunday on which the week of `days` begins.
+fn week_start(days: i64) -> i64 {
+    days - weekday(days) % 7
+}
+
+fn new_year(year: i64) -> i64 {
+    Civil { year, month: 1, day: 1 }.days()
+}
+
+impl DatePattern {
+    pub fn new(pattern: &str) -> Result<Self> {
+        let (mut parts, mut is_quoted) = (Vec::new(), false);
+        let mut characters = pattern.chars().peekable();
+        while let Some(character) = characters.next() {
+            if character == '\'' && characters.next_if_eq(&'\'').is_none() {
+                is_quoted = !is_quoted;
+            } else if character.is_ascii_alphabetic() && !is_quoted {
+                if !"GyYMLwWDdFEuaHkKhmsSzZX".contains(character) {
+                    bail!(
+                        InvalidDatetimeFormat,
+                        "the date pattern \"{pattern}\" has the unknown letter {character}"
+                    );
+                }
+                let repeats = std::iter::from_fn(|| characters.next_if_eq(&character)).count();
+                parts.push(Part::Field(character as u8, repeats + 1));
+            } else if let Some(Part::Literal(text)) = parts.last_mut() {
+                text.push(character);
+            } else {
+                parts.push(Part::Literal(character.into()));
+            }
+        }
+        if is_quoted {
+            bail!(InvalidDatetimeFormat, "the date pattern \"{pattern}\" has an unclosed quote");
+        }
+        Ok(Self(parts))
+    }
+
+    /// Appends a wall-clock time. `zone` serves only the letters that name it.
+    pub fn format(&self, local: i128, zone: Zone, out: &mut Vec<u8>) {
+        let (seconds, nanos) = split_seconds(local);
+        let (days, clock) =
+            (seconds.div_euclid(SECONDS_PER_DAY), seconds.rem_euclid(SECONDS_PER_DAY));
+        let (date, hour) = (Civil::from_days(days), clock / 3600);
+        // A week belongs to the year of its Saturday.
+        let week_year = || Civil::from_days(week_start(days) + 6).year;
+        let weeks_since = |first: i64| (week_start(days) - week_start(first)) / 7 + 1;
+        for part in &self.0 {
+            let (letter, width) = match part {
+                Part::Literal(text) => {
+                    out.extend_from_slice(text.as_bytes());
+                    continue;
+                }
+                Part::Field(letter, width) => (*letter, *width),
+            };
+            if !part.is_number() {
+                let name = |name: &'static str| if width < 4 { &name[..3] } else { name };
+                let text = match letter {
+                    b'M' | b'L' => name(MONTHS[date.month as usize - 1]),
+                    b'E' => name(WEEKDAYS[weekday(days) as usize - 1]),
+                    b'G' => ["BC", "AD"][usize::from(date.year > 0)],
+                    b'a' => ["AM", "PM"][usize::from(hour >= 12)],
+                    _ => &zone_text(letter, width, zone, split_seconds(zone.to_instant(local)).0),
+                };
+                out.extend_from_slice(text.as_bytes());
+                continue;
+            }
+            let number = match letter {
+                b'y' | b'Y' => {
+                    let year = if letter == b'y' { date.year } else { week_year() };
+                    let of_era = if year > 0 { year } else { 1 - year };
+                    if width == 2 { of_era % 100 } else { of_era }
+                }
+                b'M' | b'L' => date.month,
+                b'd' => date.day,
+                b'H' => hour,
+                b'm' => clock / 60 % 60,
+                b's' => clock % 60,
+                b'S' => i64::from(nanos / 1_000_000),
+                b'k' => (hour + 23) % 24 + 1,
+                b'K' => hour % 12,
+                b'h' => (hour + 11) % 12 + 1,
+                b'w' => weeks_since(new_year(week_year())),
+                b'W' => weeks_since(days - date.day + 1),
+                b'D' => days - new_year(date.year) + 1,
+                b'F' => (date.day + 6) / 7,
+                _ => weekday(days),
+            };
+            print::padded(number, width, out);
+        }
+    }
+
+    /// Reads a wall-clock time and its zone, if it names one, from the start of `text`. Also
+    /// returns the text that is left.
+    pub fn parse<'a>(&self, mut text: &'a str) -> Option<(i128, Option<Zone>, &'a str)> {
+        let mut fields = Fields::default();
+        for (index, part) in self.0.iter().enumerate() {
+            let (letter, width) = match part {
+                Part::Literal(literal) => {
+                    text = text.strip_prefix(literal.as_str())?;
+                    continue;
+                }
+                Part::Field(letter, width) => (*letter, *width),
+            };
+            text = text.trim_start_matches([' ', '\t']);
+            if !part.is_number() {
+                text = fields.read_name(letter, text)?;
+                continue;
+            }
+            // The width limits a number only when another follows at once.
+            let most = if self.0.get(index + 1).is_some_and(Part::is_number) { width } else { 9 };
+            let sign = usize::from(text.starts_with('-'));
+            let digits = text.bytes().skip(sign).take(most).take_while(u8::is_ascii_digit).count();
+            let number: i64 = text[..sign + digits].parse().ok()?;
+            text = &text[sign + digits..];
+            fields.set(
+                letter,
+                if b"yY".contains(&letter) && width <= 2 && digits == 2 {
+                    nearby_year(number)
+                } else {
+                    number
+                },
+            );
+        }
+        Some((fields.local(), fields.zone, text))
+    }
+}
+
+/// A two-digit year lies in the century that began 80 years ago.
+fn nearby_year(digits: i64) -> i64 {
+    let first = Civil::from_days(chrono::Utc::now().timestamp() / SECONDS_PER_DAY).year - 80;
+    first + (digits - first).rem_euclid(100)
+}
+
+fn zone_text(letter: u8, width: usize, zone: Zone, utc_seconds: i64) -> String {
+    let offset = zone.offset_at(utc_seconds);
+    let (sign, hours, minutes) =
+        (if offset < 0 { '-' } else { '+' }, offset.abs() / 3600, offset.abs() / 60 % 60);
+    match (letter, width, zone, DateTime::from_timestamp(utc_seconds, 0)) {
+        (b'z', _, Zone::Region(zone), Some(time)) => {
+            zone.offset_from_utc_datetime(&time.naive_utc()).to_string()
+        }
+        (b'z', ..) => "UTC".to_owned(),
+        (b'X', ..) if offset == 0 => "Z".to_owned(),
+        (b'X', 1, ..) => format!("{sign}{hours:02}"),
+        (b'X', 3.., ..) => format!("{sign}{hours:02}:{minutes:02}"),
+        _ => format!("{sign}{hours:02}{minutes:02}"),
+    }
+}
+
+/// The fields that a text has given so far.
+#[derive(Default)]
+struct Fields {
+    year: Option<i64>,
+    week_year: Option<i64>,
+    week: Option<i64>,
+    weekday: Option<i64>,
+    month: Option<i64>,
+    day: Option<i64>,
+    millis: i64,
+    has_24_hours: bool,
+    is_afternoon: bool,
+    is_before_christ: bool,
+    zone: Option<Zone>,
+}
+
+/// Zone abbreviations that name one offset, in hours.
+const ABBREVIATIONS: [(&str, i32); 10] = [
+    ("EST", -5),
+    ("EDT", -4),
+    ("CST", -6),
+    ("CDT", -5),
+    ("MST", -7),
+    ("MDT", -6),
+    ("PST", -8),
+    ("PDT", -7),
+    ("CET", 1),
+    ("CEST", 2),
+];
+
+/// The place of the name, in full or in three letters, that `text` starts with, and the rest.
+pub fn take_name<'a>(names: &[&str], text: &'a str) -> Option<(i64, &'a str)> {
+    let strip = |name: &str| {
+        text.split_at_checked(name.len()).filter(|(start, _)| start.eq_ignore_ascii_case(name))
+    };
+    (1..)
+        .zip(names)
+        .find_map(|(place, name)| Some((place, strip(name).or_else(|| strip(name.get(..3)?))?.1)))
+}
+
+impl Fields {
+    fn set(&mut self, letter: u8, number: i64) {
+        self.has_24_hours |= matches!(letter, b'H' | b'k');
+        match letter {
+            b'y' => self.year = Some(number),
+            b'Y' => self.week_year = Some(number),
+            b'M' | b'L' => self.month = Some(number),
+            b'd' | b'D' => self.day = Some(number),
+            b'w' => self.week = Some(number),
+            b'u' | b'E' => self.weekday = Some(number),
+            b'h' if number == 12 => {}
+            b'k' if number == 24 => {}
+            b'H' | b'k' | b'K' | b'h' => self.millis += number * 3_600_000,
+            b'm' => self.millis += number * 60_000,
+            b's' => self.millis += number * 1000,
+            b'S' => self.millis += number,
+            _ => {}
+        }
+    }
+
+    fn read_name<'a>(&mut self, letter: u8, text: &'a str) -> Option<&'a str> {
+        let names: &[&str] = match letter {
+            b'M' | b'L' => &MONTHS,
+            b'E' => &WEEKDAYS,
+            b'a' => &["AM", "PM"],
+            b'G' => &["AD", "BC"],
+            _ => {
+                let is_in_zone = |character: char| {
+                    character.is_ascii_alphanumeric() || "+-:/_".contains(character)
+                };
+                let (name, rest) = text
+                    .split_at(text.find(|character| !is_in_zone(character)).unwrap_or(text.len()));
+                let fixed = ABBREVIATIONS.iter().find(|(short, _)| *short == name);
+                self.zone = Some(
+                    fixed
+                        .map(|(_, hours)| Zone::Fixed(hours * 3600))
+                        .or_else(|| Zone::parse(name))?,
+                );
+                return Some(rest);
+            }
+        };
+        let (place, rest) = take_name(names, text)?;
+        self.is_afternoon |= letter == b'a' && place == 2;
+        self.is_before_christ |= letter == b'G' && place == 2;
+        self.set(letter, place);
+        Some(rest)
+    }
+
+    fn local(&self) -> i128 {
+        let year = self.year.or(self.week_year).unwrap_or(1970);
+        let year = if self.is_before_christ { 1 - year } else { year };
+        // A week year overrides the month and day, which is why `YYYY-MM-dd` parses so oddly.
+        let days = if (self.year.is_none() && self.week_year.is_some())
+            || (self.week.is_some() && self.day.is_none())
+        {
+            week_start(new_year(year))
+                + 7 * (self.week.unwrap_or(1) - 1)
+                + self.weekday.unwrap_or(0) % 7
+        } else {
+            Civil { year, month: self.month.unwrap_or(1), day: self.day.unwrap_or(1) }.days()
+        };
+        let afternoon = if self.is_afternoon && !self.has_24_hours { 12 * 3600 } else { 0 };
+        midnight(days) + afternoon * NANOS_PER_SECOND + i128::from(self.millis) * 1_000_000
+    }
+}

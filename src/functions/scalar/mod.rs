@@ -1,0 +1,41 @@
+//! Scalar functions and operators, a module per family.
+
+mod arithmetic;
+pub mod collection;
+mod comparison;
+mod conditional;
+pub mod conversion;
+mod date;
+pub mod digest;
+pub mod json;
+mod math;
+mod pattern;
+mod postgres_template;
+mod postgres_text;
+pub mod postgres_time;
+mod rounding;
+mod session;
+mod string;
+pub mod url;
+
+use super::registry::Family;
+
+/// In the order of the manual.
+pub(super) const FAMILIES: &[Family] = &[
+    arithmetic::FAMILY,
+    comparison::FAMILY,
+    conditional::FAMILY,
+    conversion::FAMILY,
+    math::FAMILY,
+    rounding::FAMILY,
+    string::FAMILY,
+    pattern::FAMILY,
+    date::FAMILY,
+    collection::FAMILY,
+    json::FAMILY,
+    url::FAMILY,
+    digest::FAMILY,
+    session::FAMILY,
+    postgres_time::FAMILY,
+    postgres_text::FAMILY,
+];
