@@ -7,7 +7,9 @@ mod conditional;
 pub mod conversion;
 mod date;
 pub mod digest;
+mod format;
 pub mod json;
+mod mask;
 mod math;
 mod pattern;
 mod postgres_template;
@@ -17,6 +19,7 @@ mod rounding;
 mod session;
 mod string;
 pub mod url;
+mod xpath;
 
 use super::registry::Family;
 
@@ -30,10 +33,13 @@ pub(super) const FAMILIES: &[Family] = &[
     rounding::FAMILY,
     string::FAMILY,
     pattern::FAMILY,
+    format::FAMILY,
     date::FAMILY,
     collection::FAMILY,
     json::FAMILY,
     url::FAMILY,
+    xpath::FAMILY,
+    mask::FAMILY,
     digest::FAMILY,
     session::FAMILY,
     postgres_time::FAMILY,

@@ -124,6 +124,10 @@ fn like(call: Call) -> Result<Typed> {
 
 fn like_each(call: Call, connective: &str) -> Result<Typed> {
     let call = call.arity(2..)?;
+    // In `GenericUDFLikeAny`, one NULL pattern makes the result NULL whatever the others match.
+    if call.args.iter().any(|arg| arg.ty == Type::Void) {
+        return constant::null(Type::Boolean);
+    }
     let tests =
         (1..call.args.len()).map(|index| call.apply("like", [call.arg(0), call.arg(index)]));
     crate::functions::call(connective, tests.collect::<Result<_>>()?, call.context)

@@ -18,7 +18,7 @@ family!("Rounding", Scalar {
 });
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+enum Mode {
     HalfUp,
     HalfEven,
     Down,
@@ -28,7 +28,7 @@ pub enum Mode {
 
 impl Mode {
     /// `value` without its last `dropped` digits.
-    pub fn shorten(self, value: i128, dropped: u32) -> i128 {
+    fn shorten(self, value: i128, dropped: u32) -> i128 {
         let unit = decimal::POWERS.get(dropped as usize).copied().unwrap_or(i128::MAX);
         let (quotient, rest) = (value / unit, value % unit);
         let half = (rest.unsigned_abs() * 2).cmp(&unit.unsigned_abs());
@@ -77,7 +77,7 @@ impl Mode {
 }
 
 /// The shortest digits of a finite double, and how many of them follow the point.
-pub fn shortest_digits(value: f64) -> Option<(i128, i32)> {
+fn shortest_digits(value: f64) -> Option<(i128, i32)> {
     let text = format!("{value:e}");
     let (mantissa, exponent) = text.split_once('e')?;
     let fraction = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());

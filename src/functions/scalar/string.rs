@@ -64,13 +64,7 @@ family!("Text", Scalar {
         *out += &text[copied..];
     });
     "translate", "translate(text, from, to)", "The text with each character of from replaced by the one at its place in to, or dropped."
-        => |call| call.takes(&[TEXT, TEXT, TEXT])?.text(|row, out| {
-            let replacement = |character| match row.text(1).chars().position(|from| from == character) {
-                Some(place) => row.text(2).chars().nth(place),
-                None => Some(character),
-            };
-            out.extend(row.text(0).chars().filter_map(replacement));
-        });
+        => |call| call.takes(&[TEXT, TEXT, TEXT])?.text(|row, out| out.extend(translate(row.text(0), row.text(1), row.text(2))));
     "instr" | "strpos", "instr(text, part)", "The position of the first occurrence of part, or 0."
         => |call| call.takes(&[TEXT, TEXT])?.int(|row| locate(row.text(0), row.text(1), 1));
     "locate" | "position", "locate(part, text[, start])", "The position of the first occurrence of part from start on, or 0."
@@ -112,6 +106,13 @@ fn find(text: &str, part: &str) -> Option<usize> {
         [byte] => memchr::memchr(*byte, text.as_bytes()),
         bytes => memmem::find(text.as_bytes(), bytes),
     }
+}
+
+pub fn translate(text: &str, from: &str, to: &str) -> impl Iterator<Item = char> {
+    text.chars().filter_map(move |character| match from.chars().position(|old| old == character) {
+        Some(place) => to.chars().nth(place),
+        None => Some(character),
+    })
 }
 
 fn concat(call: Call) -> Result<Typed> {
@@ -219,7 +220,7 @@ fn trim(call: Call, start: bool, end: bool) -> Result<Typed> {
     })
 }
 
-pub fn check_length(bytes: usize) -> Result<()> {
+fn check_length(bytes: usize) -> Result<()> {
     if bytes > LONGEST {
         bail!(
             ProgramLimitExceeded,
