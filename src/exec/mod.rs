@@ -1,1 +1,23 @@
 //! Operators that DataFusion lacks.
+
+mod counter;
+mod encode;
+mod fetch;
+mod first_rows;
+mod keys;
+mod operator;
+mod scan;
+mod script;
+mod spill;
+mod spool;
+mod write;
+
+pub use counter::{CounterExec, NumberExec};
+pub use encode::EncodeExec;
+pub use fetch::{FetchExec, MAX_FETCHED_RANK};
+pub use first_rows::{FirstRowsExec, Kept, Ranking};
+pub use operator::{Batches, Operator, Run, batch_of, with_column};
+pub use scan::{Part, Progress, Scan, ScanOutput, Split, Tracker};
+pub use script::{Script, ScriptExec};
+pub use spool::{ReplayExec, Spool};
+pub use write::{FileTarget, Placement, Rows, WriteExec, WrittenFile};

@@ -1,0 +1,184 @@
+//! The records of one input partition, scattered by the hash of their key.
+//!
+//! Losers are weeded out along the way when that pays, and whatever still does not fit in memory
+//! goes to a spill file.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::MemoryReservation;
+use parking_lot::Mutex;
+
+use super::record::{Record, hash_key};
+use super::select::Selection;
+use crate::error::Result;
+use crate::exec::Run;
+use crate::exec::spill::SpillFile;
+
+const BUCKET_BITS: u32 = 9;
+pub const BUCKETS: usize = 1 << BUCKET_BITS;
+/// Buckets grow a chunk at a time, so nothing is copied and little lies unused.
+const CHUNK_BYTES: usize = 32 << 10;
+/// Below this much, weeding is not worth a try.
+const FIRST_WEEDING: usize = 16 << 20;
+/// A bucket this many times the average holds a hot key.
+const HOT: usize = 8;
+
+pub struct Buckets {
+    buckets: Mutex<Vec<Bucket>>,
+    memory: MemoryReservation,
+    spill: Option<Arc<SpillFile>>,
+    /// The size at which weeding is next tried.
+    next_weeding: usize,
+    /// The most that has been held at once, and so what can safely be read back at once.
+    room: usize,
+    selection: Selection,
+    run: Run,
+}
+
+#[derive(Default)]
+struct Bucket {
+    open: Vec<u8>,
+    full: Vec<Vec<u8>>,
+    /// The capacity of all chunks.
+    held: usize,
+    held_after_weeding: usize,
+    spilled: Vec<Range<u64>>,
+}
+
+impl Bucket {
+    /// The chunk to append to, with room for `bytes` more.
+    #[inline(always)]
+    fn room_for(&mut self, bytes: usize) -> &mut Vec<u8> {
+        if self.open.capacity() - self.open.len() < bytes {
+            self.start_chunk(bytes);
+        }
+        &mut self.open
+    }
+
+    #[cold]
+    fn start_chunk(&mut self, bytes: usize) {
+        let chunk = Vec::with_capacity(self.held.clamp(256, CHUNK_BYTES).max(bytes));
+        self.held += chunk.capacity();
+        let full = std::mem::replace(&mut self.open, chunk);
+        self.full.extend((!full.is_empty()).then_some(full));
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &[u8]> {
+        self.full.iter().chain([&self.open]).map(Vec::as_slice)
+    }
+
+    fn bytes(&self) -> usize {
+        self.chunks().map(<[u8]>::len).sum()
+    }
+
+    /// Leaves an empty bucket that remembers what was spilled.
+    fn take(&mut self) -> Self {
+        let spilled = std::mem::take(&mut self.spilled);
+        std::mem::replace(self, Self { spilled, ..Self::default() })
+    }
+
+    /// Drops the records that have already lost.
+    fn weed(&mut self, selection: &mut Selection) {
+        let old = self.take();
+        selection.run(old.chunks(), |_| true, |record, _| self.room_for(record.bytes.len()).extend_from_slice(record.bytes));
+        self.held_after_weeding = self.held;
+    }
+}
+
+impl Buckets {
+    pub fn new(run: Run, selection: Selection) -> Self {
+        Self {
+            buckets: Mutex::new((0..BUCKETS).map(|_| Bucket::default()).collect()),
+            memory: run.reserve("first rows per key", true),
+            spill: None,
+            next_weeding: FIRST_WEEDING,
+            room: 0,
+            selection,
+            run,
+        }
+    }
+
+    /// Takes the arguments of [`Record::write`].
+    #[inline(always)]
+    pub fn push(&mut self, sections: &[u8], key: usize, order: usize, payload: &[u8]) {
+        let bucket = &mut self.buckets.get_mut()[(hash_key(&sections[..key]) >> (64 - BUCKET_BITS)) as usize];
+        let out = bucket.room_for(Record::MAX_HEADER + sections.len() + payload.len());
+        Record::write(sections, key, order, payload, out);
+    }
+
+    /// Accounts for what was pushed, weeding and spilling as needed.
+    pub fn make_room(&mut self) -> Result<()> {
+        let buckets = self.buckets.get_mut();
+        let held = |buckets: &[Bucket]| buckets.iter().map(|bucket| bucket.held).sum::<usize>();
+        let hot = (HOT * held(buckets) / BUCKETS).max(8 * CHUNK_BYTES);
+        for bucket in buckets.iter_mut().filter(|bucket| bucket.held > hot.max(2 * bucket.held_after_weeding)) {
+            bucket.weed(&mut self.selection);
+        }
+        let mut size = held(buckets);
+        self.room = self.room.max(size);
+        let mut fits = self.memory.try_resize(size).is_ok();
+        if size >= self.next_weeding || !fits {
+            // One bucket is a fair sample of all, since the hash fills them alike.
+            let (sample, rest) = buckets.split_at_mut(1);
+            let before = sample[0].bytes();
+            sample[0].weed(&mut self.selection);
+            if sample[0].bytes() < before / 2 {
+                rest.iter_mut().for_each(|bucket| bucket.weed(&mut self.selection));
+                size = held(buckets);
+                fits = self.memory.try_resize(size).is_ok();
+            }
+            self.next_weeding = FIRST_WEEDING.max(2 * size);
+        }
+        if fits { Ok(()) } else { self.spill() }
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let file = match &self.spill {
+            Some(file) => file,
+            None => self.spill.insert(SpillFile::create(&self.run)?),
+        };
+        let buckets = self.buckets.get_mut();
+        let mut start = file.append(buckets.iter().flat_map(Bucket::chunks))?.start;
+        for bucket in buckets {
+            let end = start + bucket.take().bytes() as u64;
+            bucket.spilled.extend((start < end).then_some(start..end));
+            start = end;
+        }
+        self.memory.free();
+        self.next_weeding = FIRST_WEEDING;
+        Ok(())
+    }
+
+    /// Calls `keep` with the winners of bucket `number` over all partitions, and frees it.
+    pub fn drain(all: &[Self], number: usize, selection: &mut Selection, mut keep: impl FnMut(Record<'_>, u64)) -> Result<()> {
+        let taken: Vec<_> = all.iter().map(|buckets| std::mem::take(&mut buckets.buckets.lock()[number])).collect();
+        let spills = || {
+            let files = all.iter().zip(&taken).filter_map(|(buckets, bucket)| Some((buckets.spill.as_ref()?, bucket)));
+            files.flat_map(|(file, bucket)| bucket.spilled.iter().map(move |range| (file, range)))
+        };
+        // A bucket too large to read back at once is read several times, for a share of its keys each.
+        let spilled: u64 = spills().map(|(_, range)| range.end - range.start).sum();
+        let room = all.iter().map(|buckets| buckets.room).max().unwrap_or(0).max(FIRST_WEEDING);
+        let passes = spilled / room as u64 + 1;
+        for pass in 0..passes {
+            let takes_part = |hash: u64| passes == 1 || (hash >> 32 & 0xF_FFFF) % passes == pass;
+            let mut read_back = Bucket::default();
+            for (file, range) in spills() {
+                let chunk = file.read(range)?;
+                if passes == 1 {
+                    read_back.full.push(chunk);
+                    continue;
+                }
+                for record in Record::all(&chunk).filter(|record| takes_part(hash_key(record.key()))) {
+                    read_back.room_for(record.bytes.len()).extend_from_slice(record.bytes);
+                }
+            }
+            selection.run(taken.iter().chain([&read_back]).flat_map(Bucket::chunks), takes_part, &mut keep);
+        }
+        for (buckets, bucket) in all.iter().zip(taken) {
+            buckets.memory.shrink(bucket.held);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,220 @@
+//! What skep's operators share, so that each is little more than a loop over batches.
+
+use std::fmt::{self, Debug};
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as EngineResult;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{Distribution, EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::{InputDistributionRequirements, PlanProperties};
+use futures::future::{BoxFuture, Shared, try_join_all};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+
+use crate::error;
+use crate::error::{Error, Result};
+
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// An operator with at most one input. A plan runs once, so an operator may keep state.
+pub trait Operator: Debug + Send + Sync + Sized + 'static {
+    /// How the rows of the input must be spread over its partitions.
+    fn distribution(&self) -> Distribution {
+        Distribution::UnspecifiedDistribution
+    }
+
+    /// Starts one output partition.
+    fn execute(self: Arc<Self>, run: Run) -> Result<Batches>;
+
+    fn plan(self, input: Option<Arc<dyn ExecutionPlan>>, schema: SchemaRef, partitions: usize) -> Arc<dyn ExecutionPlan> {
+        self.plan_with(input, EquivalenceProperties::new(schema), partitions)
+    }
+
+    /// For an operator that promises an order.
+    fn plan_with(
+        self,
+        input: Option<Arc<dyn ExecutionPlan>>,
+        promises: EquivalenceProperties,
+        partitions: usize,
+    ) -> Arc<dyn ExecutionPlan> {
+        let partitioning = Partitioning::UnknownPartitioning(partitions);
+        let properties = PlanProperties::new(promises, partitioning, EmissionType::Both, Boundedness::Bounded);
+        let metrics = ExecutionPlanMetricsSet::new();
+        Arc::new(OperatorExec { operator: Arc::new(self), input, properties: Arc::new(properties), metrics })
+    }
+
+    /// For an operator that adds a column to each batch of its input.
+    fn plan_adding(self, input: Arc<dyn ExecutionPlan>, name: &str, data_type: DataType) -> Arc<dyn ExecutionPlan> {
+        let added = Arc::new(Field::new(name, data_type, true));
+        let fields: Vec<_> = input.schema().fields().iter().cloned().chain([added]).collect();
+        let partitions = input.output_partitioning().partition_count();
+        self.plan(Some(input), Arc::new(Schema::new(fields)), partitions)
+    }
+}
+
+/// One partition of a running operator.
+#[derive(Clone)]
+pub struct Run {
+    pub partition: usize,
+    /// Of the output.
+    pub schema: SchemaRef,
+    pub context: Arc<TaskContext>,
+    pub metrics: ExecutionPlanMetricsSet,
+    input: Option<Arc<dyn ExecutionPlan>>,
+}
+
+impl Run {
+    pub fn input(&self) -> Result<&Arc<dyn ExecutionPlan>> {
+        self.input.as_ref().ok_or_else(|| error!(Internal, "an operator lacks its input"))
+    }
+
+    /// The input partition of the same number.
+    pub fn read(&self) -> Result<Batches> {
+        Ok(self.input()?.execute(self.partition, self.context.clone())?.err_into().boxed())
+    }
+
+    /// Runs `consume` on every partition of the input at once, each in a task of its own.
+    pub async fn consume_all<T, F>(&self, consume: impl Fn(Self, Batches) -> F) -> Result<Vec<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let mut tasks = Vec::new();
+        for partition in 0..self.input()?.output_partitioning().partition_count() {
+            let run = Self { partition, ..self.clone() };
+            let batches = run.read()?;
+            tasks.push(joined(SpawnedTask::spawn(consume(run, batches))));
+        }
+        try_join_all(tasks).await
+    }
+
+    pub fn reserve(&self, name: &str, can_spill: bool) -> MemoryReservation {
+        MemoryConsumer::new(name).with_can_spill(can_spill).register(self.context.memory_pool())
+    }
+
+    /// The same run, over another input.
+    pub fn over(&self, input: Arc<dyn ExecutionPlan>) -> Self {
+        Self { input: Some(input), ..self.clone() }
+    }
+}
+
+/// Waits for a task, and passes its panic on.
+pub async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
+    task.join_unwind().await.map_err(|_| error!(AdminShutdown, "the server is shutting down"))?
+}
+
+/// Work that all partitions of an operator wait for, and that is done once.
+pub struct Barrier<T>(OnceLock<Shared<BoxFuture<'static, Result<Arc<T>>>>>);
+
+impl<T: Send + Sync + 'static> Barrier<T> {
+    /// Gives the batches that `then` makes from the outcome of `work`.
+    pub fn then(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+        then: impl FnOnce(Arc<T>) -> Batches + Send + 'static,
+    ) -> Batches {
+        let outcome = self.0.get_or_init(|| work.map(|outcome| outcome.map(Arc::new)).boxed().shared()).clone();
+        outcome.map(|outcome| outcome.map(then)).into_stream().try_flatten().boxed()
+    }
+}
+
+impl<T> Default for Barrier<T> {
+    fn default() -> Self {
+        Self(OnceLock::new())
+    }
+}
+
+impl<T> Debug for Barrier<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Barrier")
+    }
+}
+
+/// Streams batches that take real work to make. It gives way before each, so that other queries
+/// get their turn and a cancel takes effect.
+pub fn politely(batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Batches {
+    futures::stream::unfold((batches, false), |(mut batches, started)| async move {
+        if started {
+            tokio::task::yield_now().await;
+        }
+        Some((batches.next()?, (batches, true)))
+    })
+    .boxed()
+}
+
+/// A batch that may have no columns.
+pub fn batch_of(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+}
+
+pub fn with_column(schema: &SchemaRef, batch: &RecordBatch, added: ArrayRef) -> Result<RecordBatch> {
+    batch_of(schema, batch.columns().iter().cloned().chain([added]).collect(), batch.num_rows())
+}
+
+pub fn columns_at(batch: &RecordBatch, indices: &[usize]) -> Vec<ArrayRef> {
+    indices.iter().map(|&index| batch.column(index).clone()).collect()
+}
+
+#[derive(Debug)]
+struct OperatorExec<O> {
+    operator: Arc<O>,
+    input: Option<Arc<dyn ExecutionPlan>>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl<O: Operator> DisplayAs for OperatorExec<O> {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl<O: Operator> ExecutionPlan for OperatorExec<O> {
+    fn name(&self) -> &str {
+        std::any::type_name::<O>().rsplit("::").next().unwrap_or_default()
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        InputDistributionRequirements::new(self.input.iter().map(|_| self.operator.distribution()).collect())
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.input.iter().collect()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> EngineResult<TreeNodeRecursion>,
+    ) -> EngineResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> EngineResult<Arc<dyn ExecutionPlan>> {
+        let (operator, properties, metrics) = (self.operator.clone(), self.properties.clone(), self.metrics.clone());
+        Ok(Arc::new(Self { operator, input: children.pop(), properties, metrics }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> EngineResult<SendableRecordBatchStream> {
+        let run = Run { partition, schema: self.schema(), context, metrics: self.metrics.clone(), input: self.input.clone() };
+        let baseline = BaselineMetrics::new(&self.metrics, partition);
+        let batches = self.operator.clone().execute(run)?.inspect_ok(move |batch| baseline.record_output(batch.num_rows()));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(Error::into))))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}
