@@ -91,6 +91,8 @@ parameters! {
     "skep.output" = "postgres", Values::OneOf(&["postgres", "hive"]), "Whether values are sent with PostgreSQL's types or as Hive prints them.";
     "skep.progress" = "off", Values::Switch, "Whether progress and a closing line are sent as notices.";
     "skep.quoting" = "auto", Values::OneOf(&["auto", "hive", "postgres"]), "How double quotes and backslashes are read.";
+    "skep.rules" = "on", Values::Switch, "Whether the planner may take shortcuts, such as finding first rows without a sort.";
+    "skep.split.bytes" = "0", Values::Integer, "How much of a file one task reads at a time. 0 lets skep choose.";
     "standard_conforming_strings" = "off", Values::Switch, "On exactly when skep.quoting is postgres.";
     "statement_timeout" = "0", Values::Duration, "Cancels a statement that runs for longer than this.";
     "synchronous_commit" = "on", Values::Text, "Has no effect, as every commit is synced.";

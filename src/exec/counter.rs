@@ -33,7 +33,11 @@ impl Operator for CounterExec {
         let (mut previous, mut current, mut count) = (Vec::new(), Vec::new(), 0);
         let counted = run.read()?.map(move |batch| {
             let batch = batch?;
-            let keys = self.keys.iter().map(|&key| KeyColumn::new(batch.column(key), None)).collect::<Result<Vec<_>>>()?;
+            let keys = self
+                .keys
+                .iter()
+                .map(|&key| KeyColumn::new(batch.column(key), None))
+                .collect::<Result<Vec<_>>>()?;
             let counts = (0..batch.num_rows()).map(|row| {
                 current.clear();
                 keys.iter().for_each(|key| key.write(row, &mut current));

@@ -18,7 +18,8 @@ impl Operator for EncodeExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let encoded = run.read()?.map(move |batch| {
             let batch = batch?;
-            let lines = self.0.encoder.encode(&columns_at(&batch, &self.0.columns), batch.num_rows())?;
+            let lines =
+                self.0.encoder.encode(&columns_at(&batch, &self.0.columns), batch.num_rows())?;
             with_column(&run.schema, &batch, Arc::new(lines))
         });
         Ok(encoded.boxed())

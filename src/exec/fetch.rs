@@ -61,8 +61,10 @@ impl FetchExec {
             return Ok(Box::new(std::iter::empty()));
         }
         rows.sort_unstable();
-        let batches = self.scan.read(split, Some(rows.iter().map(|row| row >> RANK_BITS).collect()))?;
-        let (mut ranks, schema) = (rows.into_iter().map(|row| row & MAX_FETCHED_RANK), run.schema.clone());
+        let batches =
+            self.scan.read(split, Some(rows.iter().map(|row| row >> RANK_BITS).collect()))?;
+        let (mut ranks, schema) =
+            (rows.into_iter().map(|row| row & MAX_FETCHED_RANK), run.schema.clone());
         Ok(Box::new(batches.map(move |batch| {
             let batch = batch?;
             let ranks = UInt64Array::from_iter_values(ranks.by_ref().take(batch.num_rows()));
@@ -74,7 +76,9 @@ impl FetchExec {
 impl Operator for FetchExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (splits, collector, this) = (self.scan.splits.len(), run.clone(), self.clone());
-        let work = async move { collector.consume_all(|run, batches| collect(run, batches, splits)).await };
+        let work = async move {
+            collector.consume_all(|run, batches| collect(run, batches, splits)).await
+        };
         Ok(self.wanted.then(work, move |wanted| {
             let fetches = std::iter::from_fn(move || {
                 let split = this.next_split.fetch_add(1, Ordering::Relaxed);
@@ -91,7 +95,8 @@ async fn collect(run: Run, mut batches: Batches, splits: usize) -> Result<Wanted
     while let Some(batch) = batches.try_next().await? {
         // Each position replaces a longer record that the operator below is freeing.
         memory.grow(batch.num_rows() * size_of::<u64>());
-        let [positions, ranks] = [0, 1].map(|column| batch.column(column).as_primitive::<UInt64Type>().values());
+        let [positions, ranks] =
+            [0, 1].map(|column| batch.column(column).as_primitive::<UInt64Type>().values());
         for (position, rank) in positions.iter().zip(ranks) {
             splits[(position >> PLACE_BITS) as usize].push(position << RANK_BITS | rank);
         }

@@ -38,10 +38,18 @@ impl KeyColumn {
             DataType::Date32 => Values::Int(array.as_primitive::<Date32Type>().values().clone()),
             DataType::Int64 => Values::Long(array.as_primitive::<Int64Type>().values().clone()),
             // Positions and ranks, which stay below 2^63.
-            DataType::UInt64 => Values::Long(array.as_primitive::<UInt64Type>().values().inner().clone().into()),
-            DataType::Decimal128(..) => Values::Wide(array.as_primitive::<Decimal128Type>().values().clone()),
-            DataType::Float32 => floats(array.as_primitive::<Float32Type>().values().iter().map(|&x| x.into())),
-            DataType::Float64 => floats(array.as_primitive::<Float64Type>().values().iter().copied()),
+            DataType::UInt64 => {
+                Values::Long(array.as_primitive::<UInt64Type>().values().inner().clone().into())
+            }
+            DataType::Decimal128(..) => {
+                Values::Wide(array.as_primitive::<Decimal128Type>().values().clone())
+            }
+            DataType::Float32 => {
+                floats(array.as_primitive::<Float32Type>().values().iter().map(|&x| x.into()))
+            }
+            DataType::Float64 => {
+                floats(array.as_primitive::<Float64Type>().values().iter().copied())
+            }
             DataType::Utf8View => Values::Text(array.as_string_view().clone()),
             other => {
                 // A descending key is inverted whole, so inner NULLs are first here either way.
@@ -49,14 +57,22 @@ impl KeyColumn {
                 Values::Other(converter.convert_columns(std::slice::from_ref(array))?)
             }
         };
-        Ok(Self { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), order })
+        Ok(Self {
+            values,
+            nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0),
+            order,
+        })
     }
 
     /// Appends the key of `row`. No key is a prefix of another, so several can follow each other.
     #[inline(always)]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            return out.push(if self.order.is_some_and(|order| !order.nulls_first) { 0xFF } else { 0 });
+            return out.push(if self.order.is_some_and(|order| !order.nulls_first) {
+                0xFF
+            } else {
+                0
+            });
         }
         let start = out.len();
         match &self.values {

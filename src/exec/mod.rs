@@ -1,5 +1,6 @@
 //! Operators that DataFusion lacks.
 
+mod concat;
 mod counter;
 mod encode;
 mod fetch;
@@ -12,11 +13,12 @@ mod spill;
 mod spool;
 mod write;
 
+pub use concat::ConcatExec;
 pub use counter::{CounterExec, NumberExec};
 pub use encode::EncodeExec;
 pub use fetch::{FetchExec, MAX_FETCHED_RANK};
 pub use first_rows::{FirstRowsExec, Kept, Ranking};
-pub use operator::{Batches, Operator, Run, batch_of, with_column};
+pub use operator::{Batches, Operator, Run, batch_of, columns_at, with_column};
 pub use scan::{Part, Progress, Scan, ScanOutput, Split, Tracker};
 pub use script::{Script, ScriptExec};
 pub use spool::{ReplayExec, Spool};

@@ -14,7 +14,9 @@ use datafusion::physical_expr::{Distribution, EquivalenceProperties, Partitionin
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
+};
 use datafusion::physical_plan::{InputDistributionRequirements, PlanProperties};
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::stream::BoxStream;
@@ -35,7 +37,12 @@ pub trait Operator: Debug + Send + Sync + Sized + 'static {
     /// Starts one output partition.
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches>;
 
-    fn plan(self, input: Option<Arc<dyn ExecutionPlan>>, schema: SchemaRef, partitions: usize) -> Arc<dyn ExecutionPlan> {
+    fn plan(
+        self,
+        input: Option<Arc<dyn ExecutionPlan>>,
+        schema: SchemaRef,
+        partitions: usize,
+    ) -> Arc<dyn ExecutionPlan> {
         self.plan_with(input, EquivalenceProperties::new(schema), partitions)
     }
 
@@ -47,13 +54,24 @@ pub trait Operator: Debug + Send + Sync + Sized + 'static {
         partitions: usize,
     ) -> Arc<dyn ExecutionPlan> {
         let partitioning = Partitioning::UnknownPartitioning(partitions);
-        let properties = PlanProperties::new(promises, partitioning, EmissionType::Both, Boundedness::Bounded);
+        let properties =
+            PlanProperties::new(promises, partitioning, EmissionType::Both, Boundedness::Bounded);
         let metrics = ExecutionPlanMetricsSet::new();
-        Arc::new(OperatorExec { operator: Arc::new(self), input, properties: Arc::new(properties), metrics })
+        Arc::new(OperatorExec {
+            operator: Arc::new(self),
+            input,
+            properties: Arc::new(properties),
+            metrics,
+        })
     }
 
     /// For an operator that adds a column to each batch of its input.
-    fn plan_adding(self, input: Arc<dyn ExecutionPlan>, name: &str, data_type: DataType) -> Arc<dyn ExecutionPlan> {
+    fn plan_adding(
+        self,
+        input: Arc<dyn ExecutionPlan>,
+        name: &str,
+        data_type: DataType,
+    ) -> Arc<dyn ExecutionPlan> {
         let added = Arc::new(Field::new(name, data_type, true));
         let fields: Vec<_> = input.schema().fields().iter().cloned().chain([added]).collect();
         let partitions = input.output_partitioning().partition_count();
@@ -122,7 +140,10 @@ impl<T: Send + Sync + 'static> Barrier<T> {
         work: impl Future<Output = Result<T>> + Send + 'static,
         then: impl FnOnce(Arc<T>) -> Batches + Send + 'static,
     ) -> Batches {
-        let outcome = self.0.get_or_init(|| work.map(|outcome| outcome.map(Arc::new)).boxed().shared()).clone();
+        let outcome = self
+            .0
+            .get_or_init(|| work.map(|outcome| outcome.map(Arc::new)).boxed().shared())
+            .clone();
         outcome.map(|outcome| outcome.map(then)).into_stream().try_flatten().boxed()
     }
 }
@@ -153,10 +174,18 @@ pub fn politely(batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'sta
 
 /// A batch that may have no columns.
 pub fn batch_of(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        arrays,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }
 
-pub fn with_column(schema: &SchemaRef, batch: &RecordBatch, added: ArrayRef) -> Result<RecordBatch> {
+pub fn with_column(
+    schema: &SchemaRef,
+    batch: &RecordBatch,
+    added: ArrayRef,
+) -> Result<RecordBatch> {
     batch_of(schema, batch.columns().iter().cloned().chain([added]).collect(), batch.num_rows())
 }
 
@@ -188,7 +217,9 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
     }
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        InputDistributionRequirements::new(self.input.iter().map(|_| self.operator.distribution()).collect())
+        InputDistributionRequirements::new(
+            self.input.iter().map(|_| self.operator.distribution()).collect(),
+        )
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
@@ -202,15 +233,33 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> EngineResult<Arc<dyn ExecutionPlan>> {
-        let (operator, properties, metrics) = (self.operator.clone(), self.properties.clone(), self.metrics.clone());
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> EngineResult<Arc<dyn ExecutionPlan>> {
+        let (operator, properties, metrics) =
+            (self.operator.clone(), self.properties.clone(), self.metrics.clone());
         Ok(Arc::new(Self { operator, input: children.pop(), properties, metrics }))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> EngineResult<SendableRecordBatchStream> {
-        let run = Run { partition, schema: self.schema(), context, metrics: self.metrics.clone(), input: self.input.clone() };
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> EngineResult<SendableRecordBatchStream> {
+        let run = Run {
+            partition,
+            schema: self.schema(),
+            context,
+            metrics: self.metrics.clone(),
+            input: self.input.clone(),
+        };
         let baseline = BaselineMetrics::new(&self.metrics, partition);
-        let batches = self.operator.clone().execute(run)?.inspect_ok(move |batch| baseline.record_output(batch.num_rows()));
+        let batches = self
+            .operator
+            .clone()
+            .execute(run)?
+            .inspect_ok(move |batch| baseline.record_output(batch.num_rows()));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(Error::into))))
     }
 

@@ -16,7 +16,9 @@ use chrono_tz::Tz;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileOpenFuture, FileOpener, FileScanConfig};
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileOpenFuture, FileOpener, FileScanConfig,
+};
 use datafusion::datasource::physical_plan::{FileScanConfigBuilder, FileSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
@@ -103,7 +105,8 @@ pub struct Progress {
 impl Tracker {
     pub fn progress(&self) -> Progress {
         let [bytes_read, bytes_total, rows_read] =
-            [&self.bytes_read, &self.bytes_total, &self.rows_read].map(|count| count.load(Ordering::Relaxed));
+            [&self.bytes_read, &self.bytes_total, &self.rows_read]
+                .map(|count| count.load(Ordering::Relaxed));
         Progress { bytes_read, bytes_total, rows_read }
     }
 
@@ -127,11 +130,15 @@ impl Scan {
         self.tracker.expect(&self.splits);
         let mut groups = vec![FileGroup::default(); partitions];
         for (number, split) in self.splits.iter().enumerate() {
-            groups[number % partitions].push(PartitionedFile::new(number.to_string(), split.bytes()).with_extension(number));
+            groups[number % partitions].push(
+                PartitionedFile::new(number.to_string(), split.bytes()).with_extension(number),
+            );
         }
         let schema = TableSchema::from(self.schema.clone());
-        let source = Source { scan: Arc::new(self), schema, metrics: ExecutionPlanMetricsSet::new() };
-        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source));
+        let source =
+            Source { scan: Arc::new(self), schema, metrics: ExecutionPlanMetricsSet::new() };
+        let config =
+            FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source));
         DataSourceExec::from_data_source(config.with_file_groups(groups).build())
     }
 
@@ -149,7 +156,9 @@ impl Scan {
             Some(batch.map(|batch| {
                 let rows = batch.num_rows().min(left);
                 left -= rows;
-                tracker.rows_read.fetch_add(if first_pass { rows as u64 } else { 0 }, Ordering::Relaxed);
+                tracker
+                    .rows_read
+                    .fetch_add(if first_pass { rows as u64 } else { 0 }, Ordering::Relaxed);
                 if rows < batch.num_rows() { batch.slice(0, rows) } else { batch }
             }))
         })))
@@ -178,12 +187,18 @@ impl SplitReader {
     fn new(scan: Arc<Scan>, number: usize, mut only: Option<Vec<u64>>) -> Result<Self> {
         let Split { file, range, part } = &scan.splits[number];
         let text = part.format.as_text();
-        let same_types = part.columns.iter().map(|column| &column.ty).eq(scan.columns.iter().map(|column| &column.ty));
+        let same_types = part
+            .columns
+            .iter()
+            .map(|column| &column.ty)
+            .eq(scan.columns.iter().map(|column| &column.ty));
         let (mut projection, mut extras) = (Vec::new(), TextExtras::default());
         for output in &scan.outputs {
             match output {
                 ScanOutput::Data(column) => projection.push(*column),
-                ScanOutput::Line(line) if text.is_some() && same_types => extras.line = Some(line.clone()),
+                ScanOutput::Line(line) if text.is_some() && same_types => {
+                    extras.line = Some(line.clone())
+                }
                 ScanOutput::Line(line) => projection.extend(&line.columns),
                 ScanOutput::Position | ScanOutput::BlockOffset => extras.offsets = text.is_some(),
                 ScanOutput::PartitionKey(_) | ScanOutput::FileName => {}
@@ -203,13 +218,25 @@ impl SplitReader {
         let (has_places, has_lines) = (extras.offsets, extras.line.is_some());
         let batches: Batches = match text {
             Some(text) => {
-                let extras = TextExtras { only: only.take(), reported: scan.reported.clone(), ..extras };
+                let extras =
+                    TextExtras { only: only.take(), reported: scan.reported.clone(), ..extras };
                 Box::new(TextReader::new(text, file.open()?, request, extras)?)
             }
             None => part.format.read(file.open()?, request)?,
         };
-        let (only, constants) = (only.map(|places| places.into_iter().peekable()), vec![None; scan.outputs.len()]);
-        Ok(Self { scan, number, batches, projection, has_places, has_lines, rows_seen: 0, only, constants })
+        let (only, constants) =
+            (only.map(|places| places.into_iter().peekable()), vec![None; scan.outputs.len()]);
+        Ok(Self {
+            scan,
+            number,
+            batches,
+            projection,
+            has_places,
+            has_lines,
+            rows_seen: 0,
+            only,
+            constants,
+        })
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
@@ -221,10 +248,14 @@ impl SplitReader {
         self.rows_seen = seen.end;
         let mut picked = None;
         if let Some(only) = &mut self.only {
-            let places: UInt64Array = std::iter::from_fn(|| only.next_if(|place| seen.contains(place))).collect();
+            let places: UInt64Array =
+                std::iter::from_fn(|| only.next_if(|place| seen.contains(place))).collect();
             batch = match batch.num_columns() {
                 0 => batch.slice(0, places.len()),
-                _ => take_record_batch(&batch, &places.unary::<_, UInt64Type>(|place| place - seen.start))?,
+                _ => take_record_batch(
+                    &batch,
+                    &places.unary::<_, UInt64Type>(|place| place - seen.start),
+                )?,
             };
             picked = Some(places);
         }
@@ -236,22 +267,35 @@ impl SplitReader {
         let (split, rows) = (&self.scan.splits[self.number], batch.num_rows());
         let mut arrays = Vec::with_capacity(self.scan.outputs.len());
         for (output, constant) in self.scan.outputs.iter().zip(&mut self.constants) {
-            let data = |column: usize| self.scan.convert(&batch, &self.projection, &split.part, column);
+            let data =
+                |column: usize| self.scan.convert(&batch, &self.projection, &split.part, column);
             arrays.push(match output {
                 ScanOutput::Data(column) => data(*column)?,
-                ScanOutput::PartitionKey(key) => repeat(constant, rows, || split.part.values[*key].clone())?,
-                ScanOutput::FileName => repeat(constant, rows, || ScalarValue::Utf8View(Some(split.file.url())))?,
+                ScanOutput::PartitionKey(key) => {
+                    repeat(constant, rows, || split.part.values[*key].clone())?
+                }
+                ScanOutput::FileName => {
+                    repeat(constant, rows, || ScalarValue::Utf8View(Some(split.file.url())))?
+                }
                 ScanOutput::BlockOffset if self.has_places => {
                     Arc::new(places(&batch).unary::<_, Int64Type>(u64::cast_signed))
                 }
-                ScanOutput::BlockOffset => Arc::new(Int64Array::from_value(split.range.start.cast_signed(), rows)),
+                ScanOutput::BlockOffset => {
+                    Arc::new(Int64Array::from_value(split.range.start.cast_signed(), rows))
+                }
                 ScanOutput::Position => {
                     let split = (self.number as u64) << PLACE_BITS;
                     Arc::new(places(&batch).unary::<_, UInt64Type>(|place| split | place))
                 }
-                ScanOutput::Line(_) if self.has_lines => batch.column(batch.num_columns() - 1).clone(),
+                ScanOutput::Line(_) if self.has_lines => {
+                    batch.column(batch.num_columns() - 1).clone()
+                }
                 ScanOutput::Line(line) => {
-                    let fields = line.columns.iter().map(|&column| data(column)).collect::<Result<Vec<_>>>()?;
+                    let fields = line
+                        .columns
+                        .iter()
+                        .map(|&column| data(column))
+                        .collect::<Result<Vec<_>>>()?;
                     Arc::new(line.encoder.encode(&fields, rows)?)
                 }
             });
@@ -262,7 +306,13 @@ impl SplitReader {
 
 impl Scan {
     /// A column in the table's type, from files that may be older than the column or its type.
-    fn convert(&self, batch: &RecordBatch, projection: &[usize], part: &Part, column: usize) -> Result<ArrayRef> {
+    fn convert(
+        &self,
+        batch: &RecordBatch,
+        projection: &[usize],
+        part: &Part,
+        column: usize,
+    ) -> Result<ArrayRef> {
         let ty: &Type = &self.columns[column].ty;
         match projection.binary_search(&column) {
             Ok(at) if part.columns[column].ty == *ty => Ok(batch.column(at).clone()),
@@ -272,7 +322,11 @@ impl Scan {
     }
 }
 
-fn repeat(latest: &mut Option<ArrayRef>, rows: usize, value: impl Fn() -> ScalarValue) -> Result<ArrayRef> {
+fn repeat(
+    latest: &mut Option<ArrayRef>,
+    rows: usize,
+    value: impl Fn() -> ScalarValue,
+) -> Result<ArrayRef> {
     let array = match latest.take().filter(|array| array.len() >= rows) {
         Some(array) => array,
         None => value().to_array_of_size(rows)?,
@@ -290,14 +344,21 @@ struct Source {
 
 impl FileOpener for Source {
     fn open(&self, file: PartitionedFile) -> EngineResult<FileOpenFuture> {
-        let number = *file.extension::<usize>().ok_or_else(|| error!(Internal, "a split lacks its number"))?;
+        let number = *file
+            .extension::<usize>()
+            .ok_or_else(|| error!(Internal, "a split lacks its number"))?;
         let scan = self.scan.clone();
         Ok(async move { Ok(politely(scan.read(number, None)?).err_into().boxed()) }.boxed())
     }
 }
 
 impl FileSource for Source {
-    fn create_file_opener(&self, _: Arc<dyn ObjectStore>, _: &FileScanConfig, _: usize) -> EngineResult<Arc<dyn FileOpener>> {
+    fn create_file_opener(
+        &self,
+        _: Arc<dyn ObjectStore>,
+        _: &FileScanConfig,
+        _: usize,
+    ) -> EngineResult<Arc<dyn FileOpener>> {
         Ok(Arc::new(self.clone()))
     }
 
@@ -317,7 +378,11 @@ impl FileSource for Source {
         "hive"
     }
 
-    fn fmt_extra(&self, _: datafusion::physical_plan::DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt_extra(
+        &self,
+        _: datafusion::physical_plan::DisplayFormatType,
+        f: &mut fmt::Formatter<'_>,
+    ) -> fmt::Result {
         write!(f, ", splits={}", self.scan.splits.len())
     }
 

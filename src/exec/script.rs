@@ -3,6 +3,7 @@
 //! Needs each reducer's rows together and in their SORT BY order. Starts one process for each
 //! reducer, or else for each partition, and none where there are no rows.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -23,10 +24,12 @@ use crate::bail;
 use crate::error::Result;
 use crate::formats::text::{Delimiters, Encoder, RowDecoder, line_bytes};
 use crate::formats::{Format, Properties, Storage};
+use crate::settings::Settings;
 use crate::types::{Column, Type};
 
 /// The only variables that a program inherits. Any other may be a secret.
-const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH"];
+const INHERITED: [&str; 8] =
+    ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH"];
 /// How much of the end of a program's stderr an error quotes.
 const STDERR_BYTES: usize = 2000;
 
@@ -50,6 +53,8 @@ pub struct ScriptExec {
     encoder: Encoder,
     output: Arc<Delimiters>,
     zone: Tz,
+    /// Where ADD FILE put the session's files.
+    directory: Option<PathBuf>,
 }
 
 /// Batches, each of one reducer.
@@ -57,17 +62,29 @@ type Feed = Peekable<stream::BoxStream<'static, Result<(i32, RecordBatch)>>>;
 type Sink = Sender<datafusion::error::Result<RecordBatch>>;
 
 impl ScriptExec {
-    pub fn new(script: Script, columns: Vec<usize>, reducer: Option<usize>, zone: Tz) -> Result<Self> {
-        let delimiters = |storage: &Storage| match Format::of(storage, &Properties::new())?.as_text() {
-            Some(text) => Ok(Delimiters::clone(&text.delimiters)),
-            None => bail!(FeatureNotSupported, "TRANSFORM exchanges only delimited text, not {}", storage.serde),
-        };
+    pub fn new(
+        script: Script,
+        columns: Vec<usize>,
+        reducer: Option<usize>,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let (zone, directory) =
+            (settings.time_zone(), settings.get("skep.transform.directory").map(PathBuf::from));
+        let delimiters =
+            |storage: &Storage| match Format::of(storage, &Properties::new())?.as_text() {
+                Some(text) => Ok(Delimiters::clone(&text.delimiters)),
+                None => bail!(
+                    FeatureNotSupported,
+                    "TRANSFORM exchanges only delimited text, not {}",
+                    storage.serde
+                ),
+            };
         let sent = script.input_types.iter().map(|ty| Column::new("", ty.clone())).collect();
         let input: Result<_> = delimiters(&script.input_storage);
         let encoder = Encoder::new(sent, Arc::new(input?), zone).unchecked();
         let mut output = delimiters(&script.output_storage)?;
         output.last_column_takes_rest |= script.last_column_takes_rest;
-        Ok(Self { script, columns, reducer, encoder, output: Arc::new(output), zone })
+        Ok(Self { script, columns, reducer, encoder, output: Arc::new(output), zone, directory })
     }
 
     fn by_reducer(&self, batch: &RecordBatch) -> Vec<Result<(i32, RecordBatch)>> {
@@ -75,42 +92,79 @@ impl ScriptExec {
             return (batch.num_rows() > 0).then(|| Ok((0, batch.clone()))).into_iter().collect();
         };
         let mut start = 0;
-        let runs = batch.column(column).as_primitive::<Int32Type>().values().chunk_by(|a, b| a == b).map(|run| {
-            start += run.len();
-            Ok((run[0], batch.slice(start - run.len(), run.len())))
-        });
+        let runs =
+            batch.column(column).as_primitive::<Int32Type>().values().chunk_by(|a, b| a == b).map(
+                |run| {
+                    start += run.len();
+                    Ok((run[0], batch.slice(start - run.len(), run.len())))
+                },
+            );
         runs.collect()
     }
 
     /// Runs one process over the rows of the reducer that is next in `feed`.
-    async fn run_process(&self, first: (i32, RecordBatch), feed: &mut Feed, sink: &Sink, run: &Run) -> Result<()> {
+    async fn run_process(
+        &self,
+        first: (i32, RecordBatch),
+        feed: &mut Feed,
+        sink: &Sink,
+        run: &Run,
+    ) -> Result<()> {
         let mut command = Command::new("/bin/sh");
         command.arg("-c").arg(&self.script.command).env_clear().process_group(0).kill_on_drop(true);
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        if let Some(directory) = &self.directory {
+            let mut path = std::env::var_os("PATH").unwrap_or_default();
+            path.extend([":".as_ref(), directory.as_os_str()]);
+            command.current_dir(directory).env("PATH", path);
+        }
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let mut group = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
             bail!(Internal, "a TRANSFORM program has no pipes");
         };
-        let ((), (), stderr) = tokio::try_join!(self.send(first, feed, stdin), self.receive(stdout, sink, run), tail(stderr))?;
+        let ((), (), stderr) = tokio::try_join!(
+            self.send(first, feed, stdin),
+            self.receive(stdout, sink, run),
+            tail(stderr)
+        )?;
         let status = child.wait().await?;
         group.0 = None;
         if !status.success() {
-            bail!(ExternalRoutineException, "the TRANSFORM program {:?} failed ({status}): {}", self.script.command, stderr.trim());
+            bail!(
+                ExternalRoutineException,
+                "the TRANSFORM program {:?} failed ({status}): {}",
+                self.script.command,
+                stderr.trim()
+            );
         }
         Ok(())
     }
 
-    async fn send(&self, (reducer, first): (i32, RecordBatch), feed: &mut Feed, mut stdin: ChildStdin) -> Result<()> {
+    async fn send(
+        &self,
+        (reducer, first): (i32, RecordBatch),
+        feed: &mut Feed,
+        mut stdin: ChildStdin,
+    ) -> Result<()> {
         let (mut next, mut listening) = (Some(first), true);
         while let Some(batch) = next {
             if listening {
-                let lines = self.encoder.encode(&columns_at(&batch, &self.columns), batch.num_rows())?;
+                let lines =
+                    self.encoder.encode(&columns_at(&batch, &self.columns), batch.num_rows())?;
                 // A program may stop reading, as `head` does. Its exit status tells if it failed.
                 listening = stdin.write_all(line_bytes(&lines)).await.is_ok();
             }
-            let is_mine = |next: &Result<(i32, _)>| !matches!(next, Ok((other, _)) if *other != reducer);
-            next = std::pin::Pin::new(&mut *feed).next_if(is_mine).await.transpose()?.map(|(_, batch)| batch);
+            let is_mine =
+                |next: &Result<(i32, _)>| !matches!(next, Ok((other, _)) if *other != reducer);
+            next = std::pin::Pin::new(&mut *feed)
+                .next_if(is_mine)
+                .await
+                .transpose()?
+                .map(|(_, batch)| batch);
         }
         Ok(())
     }
@@ -137,7 +191,12 @@ impl ScriptExec {
 impl Operator for ScriptExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let this = self.clone();
-        let mut feed = run.read()?.map_ok(move |batch| stream::iter(this.by_reducer(&batch))).try_flatten().boxed().peekable();
+        let mut feed = run
+            .read()?
+            .map_ok(move |batch| stream::iter(this.by_reducer(&batch)))
+            .try_flatten()
+            .boxed()
+            .peekable();
         let mut output = RecordBatchReceiverStream::builder(run.schema.clone(), 2);
         let sink = output.tx();
         output.spawn(async move {

@@ -23,7 +23,8 @@ impl SpillFile {
     /// The file loses its name at once, so not even a crash leaves it behind.
     pub fn create(run: &Run) -> Result<Arc<Self>> {
         let named = run.context.runtime_env().disk_manager.create_tmp_file("spill")?;
-        let path = named.path().ok_or_else(|| error!(Internal, "a spill file has no path"))?.to_owned();
+        let path =
+            named.path().ok_or_else(|| error!(Internal, "a spill file has no path"))?.to_owned();
         let file = File::options().read(true).append(true).open(&path).on_path("open", &path)?;
         let metrics = SpillMetrics::new(&run.metrics, run.partition);
         metrics.spill_file_count.add(1);

@@ -14,7 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, SpillManager};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::operator::{Barrier, politely};
-use super::{Batches, Operator, Run, batch_of};
+use super::{Batches, Operator, Run, batch_of, columns_at};
 use crate::error;
 use crate::error::Result;
 
@@ -43,14 +43,23 @@ pub struct ReplayExec {
 
 impl Operator for ReplayExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        let source = self.spool.source.get().ok_or_else(|| error!(Internal, "a shared plan was never built"))?;
-        let columns = self.columns.iter().map(|name| source.schema().index_of(name)).collect::<Result<Vec<_>, _>>()?;
+        let source = self
+            .spool
+            .source
+            .get()
+            .ok_or_else(|| error!(Internal, "a shared plan was never built"))?;
+        let columns = self
+            .columns
+            .iter()
+            .map(|name| source.schema().index_of(name))
+            .collect::<Result<Vec<_>, _>>()?;
         let (filler, partitions) = (run.over(source.clone()), self.partitions);
         Ok(self.spool.held.then(async move { filler.consume_all(hold).await }, move |held| {
             let mine = (run.partition..held.len()).step_by(partitions);
-            let batches = stream::iter(mine).map(move |partition| held[partition].replay()).try_flatten();
+            let batches =
+                stream::iter(mine).map(move |partition| held[partition].replay()).try_flatten();
             let pick = move |batch: RecordBatch| {
-                batch_of(&run.schema, super::operator::columns_at(&batch, &columns), batch.num_rows())
+                batch_of(&run.schema, columns_at(&batch, &columns), batch.num_rows())
             };
             batches.map(move |batch| batch.and_then(&pick)).boxed()
         }))
@@ -82,7 +91,13 @@ async fn hold(run: Run, mut input: Batches) -> Result<Held> {
 
 impl Held {
     fn replay(&self) -> Result<Batches> {
-        let rest = self.rest.clone().map(|file| self.spills.read_spill_as_stream(file, None)).transpose()?;
-        Ok(politely(self.batches.clone().into_iter().map(Ok)).chain(stream::iter(rest).flatten().err_into()).boxed())
+        let rest = self
+            .rest
+            .clone()
+            .map(|file| self.spills.read_spill_as_stream(file, None))
+            .transpose()?;
+        Ok(politely(self.batches.clone().into_iter().map(Ok))
+            .chain(stream::iter(rest).flatten().err_into())
+            .boxed())
     }
 }

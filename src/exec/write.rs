@@ -8,7 +8,7 @@ use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int32Array, RecordBatch, StringArray, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
@@ -48,13 +48,17 @@ impl WrittenFile {
     }
 
     pub fn from_batch(batch: &RecordBatch) -> Result<Vec<Self>> {
-        let parse = |json| serde_json::from_str(json).map_err(|cause| error!(Internal, "a writer's report: {cause}"));
+        let parse = |json| {
+            serde_json::from_str(json)
+                .map_err(|cause| error!(Internal, "a writer's report: {cause}"))
+        };
         batch.column(0).as_string::<i32>().iter().flatten().map(parse).collect()
     }
 
     fn to_batch(files: &[Self]) -> Result<RecordBatch> {
         let rows = files.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>();
-        let rows = rows.map_err(|cause| error!(InvalidName, "cannot record a written file: {cause}"))?;
+        let rows =
+            rows.map_err(|cause| error!(InvalidName, "cannot record a written file: {cause}"))?;
         batch_of(&Self::schema(), vec![Arc::new(StringArray::from(rows))], files.len())
     }
 }
@@ -85,9 +89,15 @@ pub enum Placement {
     Free,
     /// Each in turn, as SORT BY without DISTRIBUTE BY spreads rows over this many reducers.
     Dealt(u32),
-    Reducer { column: usize, count: u32 },
+    Reducer {
+        column: usize,
+        count: u32,
+    },
     /// Unlike a reducer, a bucket gets its file in every partition, even with no rows.
-    Bucket { column: usize, count: u32 },
+    Bucket {
+        column: usize,
+        count: u32,
+    },
 }
 
 pub struct WriteExec {
@@ -113,7 +123,12 @@ enum Writer {
 }
 
 impl WriteExec {
-    pub fn new(target: FileTarget, rows: Rows, dynamic_keys: Vec<(usize, Type)>, placement: Placement) -> Self {
+    pub fn new(
+        target: FileTarget,
+        rows: Rows,
+        dynamic_keys: Vec<(usize, Type)>,
+        placement: Placement,
+    ) -> Self {
         Self { target, rows, dynamic_keys, placement, files: Mutex::default() }
     }
 
@@ -125,12 +140,19 @@ impl WriteExec {
             Entry::Vacant(entry) => entry,
         };
         let FileTarget { number, directory, format, request, .. } = &self.target;
-        let output = Output::create(directory.join(format!("{number}-{serial}-{:016x}", rand::random::<u64>())))?;
+        // A transaction reads its own staged files, so their names must show their codec.
+        let name = format!(
+            "{number}-{serial}-{:016x}{}",
+            rand::random::<u64>(),
+            format.extension(request)
+        );
+        let output = Output::create(directory.join(name))?;
         let writer = match format.as_text().filter(|_| matches!(self.rows, Rows::Lines(_))) {
             Some(text) => Writer::Lines(Box::new(text.line_writer(output, request)?)),
             None => Writer::Batches(format.writer(output, request)?),
         };
-        let writer = OpenWriter { writer: Some(writer), rows: 0, memory: run.reserve("file writer", false) };
+        let writer =
+            OpenWriter { writer: Some(writer), rows: 0, memory: run.reserve("file writer", false) };
         Ok(entry.insert(Arc::new(Mutex::new(writer))).clone())
     }
 
@@ -146,7 +168,8 @@ impl WriteExec {
 
     /// Makes the empty files that Hive would leave.
     fn add_empty_files(&self, run: &Run) -> Result<()> {
-        let mut partitions: Vec<_> = self.files.lock().keys().map(|(values, _)| values.clone()).collect();
+        let mut partitions: Vec<_> =
+            self.files.lock().keys().map(|(values, _)| values.clone()).collect();
         partitions.dedup();
         let no_rows = partitions.is_empty();
         if no_rows && self.target.keep_empty && self.dynamic_keys.is_empty() {
@@ -154,7 +177,11 @@ impl WriteExec {
         }
         let count = match self.placement {
             Placement::Bucket { count, .. } => count,
-            Placement::Reducer { count, .. } | Placement::Dealt(count) if self.dynamic_keys.is_empty() => count,
+            Placement::Reducer { count, .. } | Placement::Dealt(count)
+                if self.dynamic_keys.is_empty() =>
+            {
+                count
+            }
             _ => u32::from(no_rows),
         };
         for (values, number) in itertools::iproduct!(partitions, 0..count) {
@@ -180,10 +207,19 @@ impl WriteExec {
         let extension = self.target.format.extension(&self.target.request);
         let mut written = Vec::new();
         for (serial, ((partition, number), rows, output)) in closed.into_iter().enumerate() {
-            let by_thread = matches!(self.placement, Placement::Free) && self.dynamic_keys.is_empty();
-            let name = format!("{:06}_0{extension}", if by_thread { serial } else { number as usize });
+            let by_thread =
+                matches!(self.placement, Placement::Free) && self.dynamic_keys.is_empty();
+            let name =
+                format!("{:06}_0{extension}", if by_thread { serial } else { number as usize });
             let (path, bytes) = output.sync()?;
-            written.push(WrittenFile { target: self.target.number, partition, path, name, rows, bytes });
+            written.push(WrittenFile {
+                target: self.target.number,
+                partition,
+                path,
+                name,
+                rows,
+                bytes,
+            });
         }
         WrittenFile::to_batch(&written)
     }
@@ -221,7 +257,15 @@ struct Router<'a> {
 impl<'a> Router<'a> {
     fn new(exec: &'a WriteExec, run: &'a Run) -> Self {
         let schema = storage_schema(&exec.target.request.columns);
-        Self { exec, run, schema, known: HashMap::new(), routes: Vec::new(), dealt: 0, scratch: Vec::new() }
+        Self {
+            exec,
+            run,
+            schema,
+            known: HashMap::new(),
+            routes: Vec::new(),
+            dealt: 0,
+            scratch: Vec::new(),
+        }
     }
 
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -235,12 +279,17 @@ impl<'a> Router<'a> {
             Placement::Dealt(count) => {
                 let turns = self.dealt..self.dealt + rows as u64;
                 self.dealt = turns.end;
-                Arc::new(Int32Array::from_iter_values(turns.map(|turn| (turn % u64::from(count)) as i32)))
+                Arc::new(Int32Array::from_iter_values(
+                    turns.map(|turn| (turn % u64::from(count)) as i32),
+                ))
             }
-            Placement::Reducer { column, .. } | Placement::Bucket { column, .. } => batch.column(column).clone(),
+            Placement::Reducer { column, .. } | Placement::Bucket { column, .. } => {
+                batch.column(column).clone()
+            }
         };
         for route in self.route(batch, &numbers)? {
-            let (file, mut rows) = (self.routes[route].0.clone(), std::mem::take(&mut self.routes[route].1));
+            let (file, mut rows) =
+                (self.routes[route].0.clone(), std::mem::take(&mut self.routes[route].1));
             self.append(&file, batch, Some(&rows))?;
             rows.clear();
             self.routes[route].1 = rows;
@@ -252,7 +301,8 @@ impl<'a> Router<'a> {
     fn route(&mut self, batch: &RecordBatch, numbers: &ArrayRef) -> Result<Vec<usize>> {
         let dynamic_keys = &self.exec.dynamic_keys;
         let arrays = dynamic_keys.iter().map(|(column, _)| batch.column(*column)).chain([numbers]);
-        let columns = arrays.map(|array| KeyColumn::new(array, None)).collect::<Result<Vec<_>>>()?;
+        let columns =
+            arrays.map(|array| KeyColumn::new(array, None)).collect::<Result<Vec<_>>>()?;
         let (mut key, mut used) = (Vec::new(), Vec::new());
         for row in 0..batch.num_rows() {
             key.clear();
@@ -260,7 +310,9 @@ impl<'a> Router<'a> {
             let route = match self.known.get(&key) {
                 Some(&route) => route,
                 None => {
-                    let values = dynamic_keys.iter().map(|(column, ty)| self.partition_value(batch.column(*column), ty, row));
+                    let values = dynamic_keys
+                        .iter()
+                        .map(|(column, ty)| self.partition_value(batch.column(*column), ty, row));
                     let number = numbers.as_primitive::<Int32Type>().value(row).cast_unsigned();
                     let file = self.exec.file((values.collect(), number), self.run)?;
                     self.routes.push((file, Vec::new()));
@@ -281,11 +333,16 @@ impl<'a> Router<'a> {
         if !printer.is_null(row) {
             printer.write(row, &mut text);
         }
-        Some(String::from_utf8_lossy(&text).into_owned()).filter(|text| !text.is_empty() && text != crate::formats::DEFAULT_PARTITION)
+        Some(String::from_utf8_lossy(&text).into_owned()).filter(|text| !text.is_empty())
     }
 
     /// Writes the rows of `batch` at `only`, which ascend, or else all of them.
-    fn append(&mut self, file: &Mutex<OpenWriter>, batch: &RecordBatch, only: Option<&[u32]>) -> Result<()> {
+    fn append(
+        &mut self,
+        file: &Mutex<OpenWriter>,
+        batch: &RecordBatch,
+        only: Option<&[u32]>,
+    ) -> Result<()> {
         let (batch, only) = match only {
             Some(rows @ &[first, .., last]) if (last - first) as usize == rows.len() - 1 => {
                 (batch.slice(first as usize, rows.len()), None)
@@ -297,11 +354,17 @@ impl<'a> Router<'a> {
             Rows::Lines(column) => {
                 let lines: &Lines = batch.column(*column).as_binary();
                 self.scratch.clear();
-                only.into_iter().flatten().for_each(|&row| self.scratch.extend_from_slice(lines.value(row as usize)));
-                file.lock().write_lines(if only.is_some() { &self.scratch } else { line_bytes(lines) }, count)
+                only.into_iter()
+                    .flatten()
+                    .for_each(|&row| self.scratch.extend_from_slice(lines.value(row as usize)));
+                file.lock().write_lines(
+                    if only.is_some() { &self.scratch } else { line_bytes(lines) },
+                    count,
+                )
             }
             Rows::Columns(columns) => {
-                let mut batch = batch_of(&self.schema, columns_at(&batch, columns), batch.num_rows())?;
+                let mut batch =
+                    batch_of(&self.schema, columns_at(&batch, columns), batch.num_rows())?;
                 if let Some(rows) = only {
                     batch = take_record_batch(&batch, &UInt32Array::from(rows.to_vec()))?;
                 }
@@ -313,13 +376,17 @@ impl<'a> Router<'a> {
 
 impl OpenWriter {
     fn write_lines(&mut self, lines: &[u8], count: usize) -> Result<()> {
-        let Some(Writer::Lines(writer)) = &mut self.writer else { bail!(Internal, "this file takes no lines") };
+        let Some(Writer::Lines(writer)) = &mut self.writer else {
+            bail!(Internal, "this file takes no lines")
+        };
         self.rows += count as u64;
         writer.write(lines)
     }
 
     fn write_batch(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Some(Writer::Batches(writer)) = &mut self.writer else { bail!(Internal, "this file takes no batches") };
+        let Some(Writer::Batches(writer)) = &mut self.writer else {
+            bail!(Internal, "this file takes no batches")
+        };
         self.rows += batch.num_rows() as u64;
         writer.write(batch)?;
         if self.memory.try_resize(writer.buffered()).is_err() {

@@ -35,6 +35,11 @@ impl DataFile {
         format!("{:x}-{:x}", metadata.ino(), born.unwrap_or_default().as_nanos())
     }
 
+    /// The value of `INPUT__FILE__NAME`.
+    pub fn url(&self) -> String {
+        format!("file://{}", self.path.display())
+    }
+
     pub fn open(&self) -> Result<OpenFile> {
         let retired = self.retired_in.iter().map(|directory| directory.join(&self.identity));
         for candidate in std::iter::once(self.path.clone()).chain(retired) {

@@ -145,7 +145,7 @@ impl LineReader {
             exhausted: false,
             footer,
         };
-        if range.start == 0 || options.header > 0 {
+        if range.start <= BYTE_ORDER_MARK.len() as u64 || options.header > 0 {
             reader.skip_preamble(options.header)?;
         }
         if reader.offset < range.start {

@@ -1,1 +1,25 @@
 //! Plans that know about distribution and order.
+//!
+//! The binder builds a DataFusion `LogicalPlan`, using `nodes` for what DataFusion lacks. Then:
+//!
+//! 1. `optimize` has DataFusion simplify expressions and push filters down;
+//! 2. `lower` lists the files, and decides which ORDER BY, SORT BY and DISTRIBUTE BY anything can
+//!    observe. It yields a `tree` in which every column has one name from scan to result;
+//! 3. `build` makes operators for just the columns that are needed, and places the exchanges.
+
+mod apply;
+mod build;
+mod engine;
+mod estimate;
+mod explain;
+mod listing;
+mod lower;
+mod nodes;
+mod optimize;
+mod tree;
+
+pub use engine::{Engine, Job};
+pub use nodes::{Sample, ScanColumn, Shared, SortKey, WriteSpec};
+pub use nodes::{apply, broadcast, counter, distribute, order_by, rows, scan, transform, write};
+
+pub use crate::exec::Progress;

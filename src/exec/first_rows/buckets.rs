@@ -81,7 +81,11 @@ impl Bucket {
     /// Drops the records that have already lost.
     fn weed(&mut self, selection: &mut Selection) {
         let old = self.take();
-        selection.run(old.chunks(), |_| true, |record, _| self.room_for(record.bytes.len()).extend_from_slice(record.bytes));
+        selection.run(
+            old.chunks(),
+            |_| true,
+            |record, _| self.room_for(record.bytes.len()).extend_from_slice(record.bytes),
+        );
         self.held_after_weeding = self.held;
     }
 }
@@ -102,7 +106,8 @@ impl Buckets {
     /// Takes the arguments of [`Record::write`].
     #[inline(always)]
     pub fn push(&mut self, sections: &[u8], key: usize, order: usize, payload: &[u8]) {
-        let bucket = &mut self.buckets.get_mut()[(hash_key(&sections[..key]) >> (64 - BUCKET_BITS)) as usize];
+        let bucket = &mut self.buckets.get_mut()
+            [(hash_key(&sections[..key]) >> (64 - BUCKET_BITS)) as usize];
         let out = bucket.room_for(Record::MAX_HEADER + sections.len() + payload.len());
         Record::write(sections, key, order, payload, out);
     }
@@ -112,7 +117,9 @@ impl Buckets {
         let buckets = self.buckets.get_mut();
         let held = |buckets: &[Bucket]| buckets.iter().map(|bucket| bucket.held).sum::<usize>();
         let hot = (HOT * held(buckets) / BUCKETS).max(8 * CHUNK_BYTES);
-        for bucket in buckets.iter_mut().filter(|bucket| bucket.held > hot.max(2 * bucket.held_after_weeding)) {
+        for bucket in
+            buckets.iter_mut().filter(|bucket| bucket.held > hot.max(2 * bucket.held_after_weeding))
+        {
             bucket.weed(&mut self.selection);
         }
         let mut size = held(buckets);
@@ -151,10 +158,19 @@ impl Buckets {
     }
 
     /// Calls `keep` with the winners of bucket `number` over all partitions, and frees it.
-    pub fn drain(all: &[Self], number: usize, selection: &mut Selection, mut keep: impl FnMut(Record<'_>, u64)) -> Result<()> {
-        let taken: Vec<_> = all.iter().map(|buckets| std::mem::take(&mut buckets.buckets.lock()[number])).collect();
+    pub fn drain(
+        all: &[Self],
+        number: usize,
+        selection: &mut Selection,
+        mut keep: impl FnMut(Record<'_>, u64),
+    ) -> Result<()> {
+        let taken: Vec<_> =
+            all.iter().map(|buckets| std::mem::take(&mut buckets.buckets.lock()[number])).collect();
         let spills = || {
-            let files = all.iter().zip(&taken).filter_map(|(buckets, bucket)| Some((buckets.spill.as_ref()?, bucket)));
+            let files = all
+                .iter()
+                .zip(&taken)
+                .filter_map(|(buckets, bucket)| Some((buckets.spill.as_ref()?, bucket)));
             files.flat_map(|(file, bucket)| bucket.spilled.iter().map(move |range| (file, range)))
         };
         // A bucket too large to read back at once is read several times, for a share of its keys each.
@@ -170,11 +186,17 @@ impl Buckets {
                     read_back.full.push(chunk);
                     continue;
                 }
-                for record in Record::all(&chunk).filter(|record| takes_part(hash_key(record.key()))) {
+                for record in
+                    Record::all(&chunk).filter(|record| takes_part(hash_key(record.key())))
+                {
                     read_back.room_for(record.bytes.len()).extend_from_slice(record.bytes);
                 }
             }
-            selection.run(taken.iter().chain([&read_back]).flat_map(Bucket::chunks), takes_part, &mut keep);
+            selection.run(
+                taken.iter().chain([&read_back]).flat_map(Bucket::chunks),
+                takes_part,
+                &mut keep,
+            );
         }
         for (buckets, bucket) in all.iter().zip(taken) {
             buckets.memory.shrink(bucket.held);

@@ -60,12 +60,18 @@ pub struct FirstRowsExec {
 impl FirstRowsExec {
     /// Gives each winner's position and rank. `kept.ties` must be the position alone.
     pub fn positions(kept: Kept) -> Self {
-        Self { kept, carried: None, scattered: Barrier::default(), next_bucket: AtomicUsize::new(0) }
+        Self {
+            kept,
+            carried: None,
+            scattered: Barrier::default(),
+            next_bucket: AtomicUsize::new(0),
+        }
     }
 
     /// Gives each winner's `columns` and rank, for input that cannot be read again.
     pub fn carrying(kept: Kept, input: &Schema, columns: Vec<usize>) -> Result<Self> {
-        let fields = columns.iter().map(|&column| SortField::new(input.field(column).data_type().clone()));
+        let fields =
+            columns.iter().map(|&column| SortField::new(input.field(column).data_type().clone()));
         let converter = RowConverter::new(fields.collect())?;
         Ok(Self { carried: Some((columns, converter)), ..Self::positions(kept) })
     }
@@ -87,7 +93,8 @@ impl FirstRowsExec {
             };
             let mut start = 0;
             for (row, &[key, order, tie]) in ends.iter().enumerate() {
-                let payload = payloads.as_ref().map_or(&[][..], |payloads| payloads.row(row).data());
+                let payload =
+                    payloads.as_ref().map_or(&[][..], |payloads| payloads.row(row).data());
                 buckets.push(&bytes[start..tie], key - start, order - key, payload);
                 start = tie;
             }
@@ -97,12 +104,21 @@ impl FirstRowsExec {
     }
 
     /// Writes each row's key, order and tie into `bytes`, and notes where each of the three ends.
-    fn encode(&self, batch: &RecordBatch, bytes: &mut Vec<u8>, ends: &mut Vec<[usize; 3]>) -> Result<()> {
+    fn encode(
+        &self,
+        batch: &RecordBatch,
+        bytes: &mut Vec<u8>,
+        ends: &mut Vec<[usize; 3]>,
+    ) -> Result<()> {
         let ordered = |columns: &[(usize, SortOptions)]| -> Result<Vec<_>> {
-            columns.iter().map(|&(column, order)| KeyColumn::new(batch.column(column), Some(order))).collect()
+            columns
+                .iter()
+                .map(|&(column, order)| KeyColumn::new(batch.column(column), Some(order)))
+                .collect()
         };
         let keys = self.kept.keys.iter().map(|&column| KeyColumn::new(batch.column(column), None));
-        let sections = [keys.collect::<Result<_>>()?, ordered(&self.kept.order)?, ordered(&self.kept.ties)?];
+        let sections =
+            [keys.collect::<Result<_>>()?, ordered(&self.kept.order)?, ordered(&self.kept.ties)?];
         bytes.clear();
         ends.resize(batch.num_rows(), [0; 3]);
         for (row, ends) in ends.iter_mut().enumerate() {
@@ -117,9 +133,17 @@ impl FirstRowsExec {
     }
 
     /// The winners of the next few buckets, about a batch's worth.
-    fn emit(&self, scattered: &[Buckets], selection: &mut Selection, run: &Run) -> Result<Option<RecordBatch>> {
+    fn emit(
+        &self,
+        scattered: &[Buckets],
+        selection: &mut Selection,
+        run: &Run,
+    ) -> Result<Option<RecordBatch>> {
         let (mut positions, mut ranks) = (Vec::new(), Vec::new());
-        let mut rows = self.carried.as_ref().map(|(_, converter)| (converter.parser(), converter.empty_rows(0, 0)));
+        let mut rows = self
+            .carried
+            .as_ref()
+            .map(|(_, converter)| (converter.parser(), converter.empty_rows(0, 0)));
         while ranks.len() < BATCH_ROWS {
             let bucket = self.next_bucket.fetch_add(1, Ordering::Relaxed);
             if bucket >= BUCKETS {
@@ -147,10 +171,14 @@ impl FirstRowsExec {
 impl Operator for FirstRowsExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (scatterer, emitter, input) = (self.clone(), self.clone(), run.clone());
-        let work = async move { input.consume_all(|run, batches| scatterer.clone().scatter(run, batches)).await };
+        let work = async move {
+            input.consume_all(|run, batches| scatterer.clone().scatter(run, batches)).await
+        };
         Ok(self.scattered.then(work, move |scattered| {
             let mut selection = emitter.selection();
-            politely(std::iter::from_fn(move || emitter.emit(&scattered, &mut selection, &run).transpose()))
+            politely(std::iter::from_fn(move || {
+                emitter.emit(&scattered, &mut selection, &run).transpose()
+            }))
         }))
     }
 }

@@ -45,7 +45,9 @@ impl Selection {
                     continue;
                 }
                 let hash = hash as u32;
-                let is_same = |&(other, group): &(u32, u32)| other == hash && best[group as usize].key() == record.key();
+                let is_same = |&(other, group): &(u32, u32)| {
+                    other == hash && best[group as usize].key() == record.key()
+                };
                 match self.groups.entry(widen(hash), is_same, |&(hash, _)| widen(hash)) {
                     Entry::Vacant(entry) => {
                         entry.insert((hash, best.len() as u32));
@@ -66,7 +68,10 @@ impl Selection {
         for (group, first) in best.into_iter().enumerate() {
             members.clear();
             members.push(first);
-            members.extend(std::iter::from_fn(|| others.next_if(|(of, _)| *of as usize == group)).map(|other| other.1));
+            members.extend(
+                std::iter::from_fn(|| others.next_if(|(of, _)| *of as usize == group))
+                    .map(|other| other.1),
+            );
             self.rank(&mut members, &mut keep);
         }
     }

@@ -1,0 +1,339 @@
+//! Which files a scan reads: partition, bucket and file pruning, sampling, and splits.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray};
+use arrow::compute::{filter, take};
+use arrow::datatypes::{Field, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use itertools::Itertools;
+
+use super::build::physical;
+use super::engine::Environment;
+use super::nodes::{Sample, TableRead};
+use super::tree::Name;
+use crate::error::Result;
+use crate::exec::{Part, ScanOutput, Split, batch_of};
+use crate::formats::{DataFile, Format};
+use crate::types::{Column, Type, cast, hive_hash};
+use crate::warehouse::{DEFAULT_PARTITION, Partition, Table};
+
+/// Less than this is not worth another thread.
+const BYTES_PER_THREAD: u64 = 1 << 20;
+const SPLIT_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=32 << 20;
+
+#[derive(Debug)]
+pub struct Listing {
+    pub table: Arc<Table>,
+    pub columns: Arc<[Column]>,
+    /// The partitions that are left after pruning.
+    pub partitions: Vec<Arc<Partition>>,
+    pub splits: Arc<[Split]>,
+    pub bytes: u64,
+    /// How many threads the splits can keep busy.
+    pub threads: usize,
+    pub rows_per_split: Option<usize>,
+    /// Whether some files were skipped because their bucket cannot match.
+    pub pruned_buckets: bool,
+}
+
+impl Listing {
+    /// Takes the conditions that pruning settles out of `conditions`, which name `outputs`.
+    pub fn new(
+        read: &TableRead,
+        outputs: &[(Name, ScanOutput)],
+        conditions: &mut Vec<Expr>,
+        environment: &Environment,
+    ) -> Result<Self> {
+        let table = &read.table;
+        let mut take_those_on = |test: fn(&ScanOutput) -> bool| -> Vec<Expr> {
+            let is_known =
+                |name: &Name| outputs.iter().any(|(other, output)| other == name && test(output));
+            let is_settled = |condition: &mut Expr| {
+                !condition.is_volatile()
+                    && condition.column_refs().iter().all(|column| is_known(&column.name))
+            };
+            conditions.extract_if(.., is_settled).collect()
+        };
+        let on_keys = take_those_on(|output| matches!(output, ScanOutput::PartitionKey(_)));
+        let on_files = take_those_on(|output| {
+            matches!(output, ScanOutput::PartitionKey(_) | ScanOutput::FileName)
+        });
+        let pruner = Pruner { table, outputs };
+        let (partitions, keys) = pruner.partitions(read, on_keys, environment)?;
+
+        let mut files = Vec::new();
+        let mut pruned_buckets = false;
+        for (number, mut listed) in read.snapshot.files(table, &partitions)?.into_iter().enumerate()
+        {
+            if let Some(buckets) = pruner.buckets(&partitions[number], conditions)?
+                && read.snapshot.trusts_buckets(table, &partitions[number], &listed)
+            {
+                listed
+                    .retain(|file| bucket_of(file).is_none_or(|bucket| buckets.contains(&bucket)));
+                pruned_buckets = true;
+            }
+            files
+                .extend(listed.into_iter().filter(|file| file.size > 0).map(|file| (number, file)));
+        }
+        let files = pruner.files(files, &keys, on_files)?;
+
+        let mut listing = Self {
+            table: table.clone(),
+            columns: table.columns.as_slice().into(),
+            partitions,
+            splits: Arc::default(),
+            bytes: 0,
+            threads: 1,
+            rows_per_split: None,
+            pruned_buckets,
+        };
+        listing.split(files, &keys, read.sample, environment)?;
+        Ok(listing)
+    }
+
+    /// `files` come with the number of their partition, whose values are that row of `keys`.
+    fn split(
+        &mut self,
+        files: Vec<(usize, DataFile)>,
+        keys: &[ArrayRef],
+        sample: Option<Sample>,
+        environment: &Environment,
+    ) -> Result<()> {
+        let total: u64 = files.iter().map(|(_, file)| file.size).sum();
+        let even = (total / (8 * environment.threads as u64))
+            .clamp(*SPLIT_BYTES.start(), *SPLIT_BYTES.end());
+        let mut size = environment
+            .settings
+            .number("skep.split.bytes")?
+            .filter(|&size| size > 0)
+            .unwrap_or(even);
+        // As in Hive, a sample by size is whole splits.
+        let mut wanted = u64::MAX;
+        match sample {
+            Some(Sample::Rows(rows)) => {
+                (self.rows_per_split, size) = (usize::try_from(rows).ok(), u64::MAX)
+            }
+            Some(Sample::Percent(percent)) => {
+                wanted = (total as f64 * percent / 100.0).ceil() as u64
+            }
+            Some(Sample::Bytes(bytes)) => wanted = bytes,
+            None => {}
+        }
+        let mut layouts = HashMap::new();
+        let mut splits = Vec::new();
+        for (number, files) in &files.into_iter().chunk_by(|(number, _)| *number) {
+            let layout = &self.partitions[number].layout;
+            let (format, columns) = match layouts.get(&Arc::as_ptr(layout)) {
+                Some(known) => known,
+                None => &*layouts
+                    .entry(Arc::as_ptr(layout))
+                    .or_insert(self.format_of(&self.partitions[number])?),
+            };
+            let values =
+                keys.iter().map(|key| ScalarValue::try_from_array(key, number)).try_collect()?;
+            let part = Arc::new(Part { format: format.clone(), columns: columns.clone(), values });
+            for (_, file) in files {
+                let pieces =
+                    if part.format.is_splittable(&file) { file.size.div_ceil(size) } else { 1 };
+                let step = file.size.div_ceil(pieces);
+                for start in
+                    (0..pieces).map(|piece| piece * step).filter(|&start| start < file.size)
+                {
+                    if self.bytes < wanted {
+                        let range = start..file.size.min(start + step);
+                        self.bytes += range.end - start;
+                        splits.push(Split { file: file.clone(), range, part: part.clone() });
+                    }
+                }
+            }
+        }
+        self.threads =
+            (self.bytes.div_ceil(size.min(BYTES_PER_THREAD)) as usize).min(splits.len()).max(1);
+        self.splits = splits.into();
+        Ok(())
+    }
+
+    fn format_of(&self, partition: &Partition) -> Result<(Format, Arc<[Column]>)> {
+        let format = Format::of(&partition.storage, &self.table.properties)?;
+        let columns = if format.is_self_describing() {
+            self.columns.clone()
+        } else {
+            partition.columns.as_slice().into()
+        };
+        Ok((format, columns))
+    }
+
+    /// Whether a second pass can go straight to the rows that it wants.
+    pub fn is_rereadable(&self) -> bool {
+        self.splits.iter().all(|split| split.part.format.is_splittable(&split.file))
+    }
+}
+
+struct Pruner<'a> {
+    table: &'a Table,
+    outputs: &'a [(Name, ScanOutput)],
+}
+
+impl Pruner<'_> {
+    /// The partitions that pass `conditions`, and an array of their values for each key.
+    fn partitions(
+        &self,
+        read: &TableRead,
+        conditions: Vec<Expr>,
+        environment: &Environment,
+    ) -> Result<(Vec<Arc<Partition>>, Vec<ArrayRef>)> {
+        let zone = environment.settings.time_zone();
+        let mut equal = Vec::new();
+        for (number, key) in self.table.partition_keys.iter().enumerate() {
+            let values = self.allowed_values(
+                &conditions,
+                |output| matches!(output, ScanOutput::PartitionKey(at) if *at == number),
+            );
+            let printed =
+                values.map(|values| cast(&values, &key.ty, &Type::String, zone)).transpose()?;
+            equal.push(printed.map(|printed| {
+                printed.as_string_view().iter().flatten().map(str::to_owned).collect()
+            }));
+        }
+        let mut partitions = read.snapshot.partitions(self.table, &equal)?;
+        let mut keys = Vec::new();
+        for (number, key) in self.table.partition_keys.iter().enumerate() {
+            // As in Hive, a text key shows the default partition's name, and any other key NULL.
+            let default = key.ty.is_text().then_some(DEFAULT_PARTITION);
+            let texts: StringViewArray = partitions
+                .iter()
+                .map(|partition| partition.values[number].as_deref().or(default))
+                .collect();
+            keys.push(cast(&(Arc::new(texts) as ArrayRef), &Type::String, &key.ty, zone)?);
+        }
+        if let Some(passes) = self.evaluate(conditions, &keys, None, partitions.len())? {
+            keys = keys.iter().map(|key| filter(key, &passes)).try_collect()?;
+            partitions = passing(partitions, &passes);
+        }
+        Ok((partitions, keys))
+    }
+
+    fn files(
+        &self,
+        files: Vec<(usize, DataFile)>,
+        keys: &[ArrayRef],
+        conditions: Vec<Expr>,
+    ) -> Result<Vec<(usize, DataFile)>> {
+        if conditions.is_empty() {
+            return Ok(files);
+        }
+        let partitions: arrow::array::UInt64Array =
+            files.iter().map(|(number, _)| *number as u64).collect();
+        let keys: Vec<_> = keys.iter().map(|key| take(key, &partitions, None)).try_collect()?;
+        let names =
+            Arc::new(StringViewArray::from_iter_values(files.iter().map(|(_, file)| file.url())));
+        let passes = self.evaluate(conditions, &keys, Some(names), files.len())?;
+        Ok(passes.map(|passes| passing(files, &passes)).unwrap_or_default())
+    }
+
+    /// The only buckets that can hold matching rows, if `conditions` fix every bucketing column.
+    fn buckets(&self, partition: &Partition, conditions: &[Expr]) -> Result<Option<Vec<u32>>> {
+        let Some(bucketing) = &partition.bucketing else { return Ok(None) };
+        let (mut values, mut types) = (Vec::new(), Vec::new());
+        for &column in &bucketing.columns {
+            let allowed = self.allowed_values(
+                conditions,
+                |output| matches!(output, ScanOutput::Data(at) if *at == column),
+            );
+            let ty = partition.columns.get(column).map(|column| &column.ty);
+            // Equal doubles, such as the two zeros, can hash apart.
+            let is_sure = |ty: &&Type| {
+                Some(*ty) == self.table.columns.get(column).map(|column| &column.ty)
+                    && !matches!(ty, Type::Float | Type::Double)
+            };
+            match (allowed, ty.filter(is_sure)) {
+                (Some(allowed), Some(ty)) if allowed.len() == 1 || bucketing.columns.len() == 1 => {
+                    values.push(allowed);
+                    types.push(ty.clone());
+                }
+                _ => return Ok(None),
+            }
+        }
+        let hashes = hive_hash(&values, &types, bucketing.version)?;
+        Ok(Some(
+            hashes
+                .values()
+                .iter()
+                .map(|hash| (hash & i32::MAX).cast_unsigned() % bucketing.count)
+                .collect(),
+        ))
+    }
+
+    /// The values that some condition limits the chosen output to.
+    fn allowed_values(
+        &self,
+        conditions: &[Expr],
+        chosen: impl Fn(&ScanOutput) -> bool,
+    ) -> Option<ArrayRef> {
+        let name = &self.outputs.iter().find(|(_, output)| chosen(output))?.0;
+        ScalarValue::iter_to_array(
+            conditions.iter().find_map(|condition| literals_for(name, condition))?,
+        )
+        .ok()
+    }
+
+    fn evaluate(
+        &self,
+        conditions: Vec<Expr>,
+        keys: &[ArrayRef],
+        names: Option<ArrayRef>,
+        rows: usize,
+    ) -> Result<Option<BooleanArray>> {
+        let Some(condition) = conjunction(conditions) else { return Ok(None) };
+        let known = self.outputs.iter().filter_map(|(name, output)| {
+            let array = match output {
+                ScanOutput::PartitionKey(key) => keys[*key].clone(),
+                ScanOutput::FileName => names.clone()?,
+                _ => return None,
+            };
+            Some((Field::new(name, array.data_type().clone(), true), array))
+        });
+        let (fields, arrays): (Vec<_>, Vec<_>) = known.unzip();
+        let batch = batch_of(&Arc::new(Schema::new(fields)), arrays, rows)?;
+        let passes = physical(&condition, &batch.schema())?.evaluate(&batch)?.into_array(rows)?;
+        Ok(Some(passes.as_boolean_opt().cloned().unwrap_or_else(|| BooleanArray::new_null(rows))))
+    }
+}
+
+fn passing<T>(items: Vec<T>, passes: &BooleanArray) -> Vec<T> {
+    items
+        .into_iter()
+        .zip(passes)
+        .filter(|(_, passes)| *passes == Some(true))
+        .map(|(item, _)| item)
+        .collect()
+}
+
+/// The constants that `condition` says the column must equal one of.
+fn literals_for(name: &str, condition: &Expr) -> Option<Vec<ScalarValue>> {
+    let is_column = |expr: &Expr| matches!(expr, Expr::Column(column) if column.name == name);
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_column(left) => {
+            Some(vec![right.as_literal()?.clone()])
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_column(right) => {
+            Some(vec![left.as_literal()?.clone()])
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            Some([literals_for(name, left)?, literals_for(name, right)?].concat())
+        }
+        Expr::InList(list) if !list.negated && is_column(&list.expr) => {
+            list.list.iter().map(|item| item.as_literal().cloned()).collect()
+        }
+        _ => None,
+    }
+}
+
+/// The number that a bucket file's name starts with.
+fn bucket_of(file: &DataFile) -> Option<u32> {
+    file.path.file_name()?.to_str()?.split_once('_')?.0.parse().ok()
+}

@@ -1,0 +1,50 @@
+//! The rules of DataFusion's logical optimizer that skep uses.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
+use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
+use datafusion::optimizer::eliminate_filter::EliminateFilter;
+use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use datafusion::optimizer::{Optimizer, OptimizerContext};
+
+use crate::error::Result;
+
+static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
+
+static FILTERS: LazyLock<Optimizer> = LazyLock::new(|| {
+    Optimizer::with_rules(vec![
+        Arc::new(SimplifyExpressions::new()),
+        Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(EliminateFilter::new()),
+        Arc::new(EliminateCrossJoin::new()),
+        Arc::new(EliminateOuterJoin::new()),
+        Arc::new(PushDownFilter::new()),
+    ])
+});
+
+/// These put projections in the way of filters, so they come last.
+static EXPRESSIONS: LazyLock<Optimizer> = LazyLock::new(|| {
+    Optimizer::with_rules(vec![
+        Arc::new(SimplifyExpressions::new()),
+        Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(SingleDistinctToGroupBy::new()),
+        Arc::new(CommonSubexprEliminate::new()),
+    ])
+});
+
+pub fn optimize(mut plan: LogicalPlan) -> Result<LogicalPlan> {
+    let context =
+        |passes| OptimizerContext::new_with_config_options(CONFIG.clone()).with_max_passes(passes);
+    if plan.exists(|node| Ok(matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_))))? {
+        plan = FILTERS.optimize(plan, &context(2), |_, _| {})?;
+    }
+    Ok(EXPRESSIONS.optimize(plan, &context(1), |_, _| {})?)
+}

@@ -1,0 +1,226 @@
+//! The plan between `lower` and `build`.
+//!
+//! A column has one name, unique in the statement, and a node that does not group or replace rows
+//! passes on every column of its inputs. So a sort key or a row's position is there for any node
+//! above that wants it, and costs nothing if none does.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::{JoinType, NullEquality, UnnestOptions};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use super::listing::Listing;
+use crate::exec::{FileTarget, Ranking, ScanOutput, Script};
+use crate::formats::text::Encoder;
+use crate::types::Column;
+
+pub type Name = String;
+pub type Names = BTreeSet<Name>;
+pub type Definition = (Name, Expr);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub name: Name,
+    pub options: SortOptions,
+}
+
+impl Key {
+    pub fn ascending(name: Name) -> Self {
+        Self { name, options: SortOptions::default() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<Node>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Scan(TableScan),
+    Rows(RecordBatch),
+    Replay(Replay),
+    Compute(Vec<Definition>),
+    Filter(Expr),
+    Aggregate(Aggregate),
+    Window {
+        frame: Frame,
+        calls: Vec<Definition>,
+    },
+    FirstRows(FirstRows),
+    /// Sorts by `sort`, then counts. `frame` is there if `row_number()` over it is the same.
+    Counter {
+        sort: Vec<Key>,
+        keys: Vec<Name>,
+        count: Name,
+        frame: Option<Frame>,
+    },
+    Join(Join),
+    /// `branches` has each input's name for each of `columns`.
+    Union {
+        columns: Vec<Name>,
+        branches: Vec<Vec<Name>>,
+    },
+    /// One order over all rows.
+    Sort {
+        keys: Vec<Key>,
+        limit: Option<usize>,
+    },
+    Limit {
+        skip: usize,
+        fetch: Option<usize>,
+    },
+    /// Everything below runs on one thread, so that rows keep the order of their files.
+    Sequential,
+    Broadcast,
+    /// Each list or struct column is replaced by its elements or fields.
+    Unnest {
+        lists: Vec<Name>,
+        structs: Vec<(Name, Vec<Name>)>,
+        options: UnnestOptions,
+    },
+    /// Adds a position to rows that have none.
+    Number(Name),
+    Encode {
+        columns: Vec<Name>,
+        encoder: Encoder,
+        line: Name,
+    },
+    Script {
+        script: Script,
+        columns: Vec<Name>,
+        reducer: Option<Name>,
+        sort: Vec<Key>,
+    },
+    Apply(Apply),
+    Write(Write),
+}
+
+#[derive(Clone, Debug)]
+pub struct TableScan {
+    pub listing: Arc<Listing>,
+    pub columns: Vec<(Name, ScanOutput)>,
+    /// A condition on data columns that a filter above applies anyway.
+    pub hint: Option<Expr>,
+}
+
+/// The rows of a shared plan.
+#[derive(Clone, Debug)]
+pub struct Replay {
+    pub shared: usize,
+    /// Each column, with its name in that plan.
+    pub columns: Vec<(Field, Name)>,
+    pub threads: usize,
+    pub rows: f64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    pub groups: Vec<Definition>,
+    /// For each grouping set, which groups it leaves out; and the name of the set's id.
+    pub sets: Option<(Vec<Vec<bool>>, Name)>,
+    pub calls: Vec<Definition>,
+}
+
+/// PARTITION BY and ORDER BY.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub partition: Vec<Name>,
+    pub order: Vec<Key>,
+    /// Orders the rows that are equal in `order`.
+    pub ties: Vec<Key>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FirstRows {
+    pub frame: Frame,
+    pub ranking: Ranking,
+    pub limit: u64,
+    pub rank: Name,
+}
+
+#[derive(Clone, Debug)]
+pub struct Join {
+    pub kind: JoinType,
+    pub on: Vec<(Expr, Expr)>,
+    pub filter: Option<Expr>,
+    pub nulls: NullEquality,
+    /// NOT IN: a NULL on either side may be a match.
+    pub null_aware: bool,
+    /// The column that a mark join adds.
+    pub mark: Option<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Apply {
+    pub subquery: LogicalPlan,
+    /// Each outer reference, and the column that has its value.
+    pub parameters: Vec<(String, Name)>,
+    pub limit: Option<usize>,
+    pub result: (Name, DataType),
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub label: String,
+    pub target: FileTarget,
+    /// The data columns, or else the one column of their lines.
+    pub columns: Vec<Name>,
+    pub is_encoded: bool,
+    pub dynamic_keys: Vec<Column>,
+    pub files: Files,
+    pub result: Name,
+}
+
+/// How rows are divided among a partition's files.
+#[derive(Clone, Debug)]
+pub enum Files {
+    Free,
+    Dealt(u32),
+    Reducers(Name, u32),
+    Buckets(Name, u32),
+}
+
+impl Node {
+    pub fn leaf(op: Op) -> Self {
+        Self { op, inputs: Vec::new() }
+    }
+
+    /// Puts `op` on top of this node.
+    pub fn push(&mut self, op: Op) {
+        let below = std::mem::replace(self, Self::leaf(op));
+        self.inputs.push(below);
+    }
+
+    /// The scan whose rows these are, if they are only filtered and extended on the way.
+    pub fn plain_scan(&self) -> Option<&TableScan> {
+        match &self.op {
+            Op::Scan(scan) => Some(scan),
+            Op::Filter(_) | Op::Compute(_) | Op::Broadcast => self.inputs[0].plain_scan(),
+            _ => None,
+        }
+    }
+
+    pub fn any(&self, test: &impl Fn(&Op) -> bool) -> bool {
+        test(&self.op) || self.inputs.iter().any(|input| input.any(test))
+    }
+}
+
+impl Frame {
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.partition.iter().chain(self.order.iter().chain(&self.ties).map(|key| &key.name))
+    }
+}
+
+/// The columns that `expressions` read.
+pub fn referenced<'a>(
+    expressions: impl IntoIterator<Item = &'a Expr>,
+) -> impl Iterator<Item = Name> {
+    expressions.into_iter().flat_map(Expr::column_refs).map(|column| column.name.clone())
+}
