@@ -242,9 +242,11 @@ pub enum ExprKind {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum CastTarget {
     Type(Type),
+    /// After `::`, which Hive lacks: it rounds to whole numbers, and fails on bad input.
+    Postgres(Type),
     /// PostgreSQL's NUMERIC without a precision, which must not round.
     Numeric,
     /// `oid`, `regclass` or another type that stands for a row of the system catalogs.
@@ -376,6 +378,16 @@ pub enum Action {
 }
 
 impl Ident {
+    /// A name that the statement implies but does not spell.
+    pub fn of(name: &str) -> Self {
+        Self {
+            name: name.to_lowercase(),
+            written: name.to_owned(),
+            quote: Some('"'),
+            span: Span::empty(),
+        }
+    }
+
     /// The name of a result column. PostgreSQL's clients expect `AS "Total"` to keep its case.
     pub fn label(&self) -> &str {
         if self.quote == Some('"') { &self.written } else { &self.name }

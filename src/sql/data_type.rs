@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::types::{Column, Type};
 
 /// Holds PostgreSQL's NUMERIC without a precision.
-const WIDE_DECIMAL: Type = Type::Decimal(38, 18);
+pub const WIDE_DECIMAL: Type = Type::Decimal(38, 18);
 
 const CATALOG_TYPES: &[&str] =
     &["oid", "regclass", "regtype", "regproc", "regprocedure", "regnamespace", "regrole"];
@@ -19,9 +19,9 @@ impl Parser<'_> {
         self.type_name(self.reading.quotes_names())
     }
 
-    /// The type of a CAST, or of `::` if `postgres`.
-    pub(super) fn cast_target(&mut self, postgres: bool) -> Result<CastTarget> {
-        let postgres = postgres || self.reading.quotes_names();
+    /// The type of a CAST, or of `::` if `colons`.
+    pub(super) fn cast_target(&mut self, colons: bool) -> Result<CastTarget> {
+        let postgres = colons || self.reading.quotes_names();
         let start = self.position();
         let name = self.unqualified_type()?;
         if !self.at(Token::LParen) && !self.at(Token::LBracket) {
@@ -33,7 +33,7 @@ impl Parser<'_> {
             }
         }
         self.rewind(start);
-        self.type_name(postgres).map(CastTarget::Type)
+        self.type_name(postgres).map(if colons { CastTarget::Postgres } else { CastTarget::Type })
     }
 
     fn unqualified_type(&mut self) -> Result<String> {

@@ -269,10 +269,13 @@ impl Parser<'_> {
     }
 
     /// The type that `value` is cast to.
-    pub(super) fn cast(&mut self, value: Expr, postgres: bool) -> Result<Expr> {
+    pub(super) fn cast(&mut self, value: Expr, colons: bool) -> Result<Expr> {
         let (span, is_interval) = (value.span, self.at("INTERVAL") && !self.at("INTERVAL DAY"));
-        match self.cast_target(postgres)? {
-            CastTarget::Type(Type::IntervalDayTime) if is_interval => {
+        match self.cast_target(colons)? {
+            CastTarget::Type(Type::IntervalDayTime)
+            | CastTarget::Postgres(Type::IntervalDayTime)
+                if is_interval =>
+            {
                 self.node(ExprKind::Interval(value.into(), IntervalUnit::InText), span)
             }
             target => self.node(ExprKind::Cast(value.into(), target), span),

@@ -20,6 +20,7 @@ mod script;
 mod statement;
 
 pub use self::ast::{Expr, FileFormat, Ident, Name, Query, RowFormat, Statement};
+pub use self::data_type::WIDE_DECIMAL;
 pub use self::parser::Parser;
 pub use self::quoting::{Parsed, parse, parse_with};
 pub use self::script::{Piece, split, substitute};

@@ -1,0 +1,139 @@
+//! The state of binding one statement.
+
+use std::mem;
+use std::rc::Rc;
+
+use super::query::CommonTable;
+use super::relation::Relation;
+use super::scope::Frame;
+use super::{Environment, Parameter};
+use crate::bail;
+use crate::error::Result;
+use crate::functions;
+use crate::settings::Settings;
+use crate::types::{Column, Type, Typed};
+
+/// How deep views, CTEs and macros may refer to one another.
+const MAX_EXPANSION_DEPTH: usize = 200;
+/// How often they may be expanded in all, as each can double the size of a statement.
+const MAX_EXPANSIONS: usize = 20_000;
+
+/// Each clause adds its methods in its own file.
+pub(super) struct Binder<'a> {
+    pub environment: &'a Environment,
+    /// The current database, which a view brings its own of.
+    pub database: String,
+    /// The names that expressions see.
+    pub frame: Frame,
+    /// The frames of the enclosing queries, outermost first.
+    pub outer: Vec<Frame>,
+    pub common_tables: Vec<Rc<CommonTable>>,
+    /// The FROM clause that heads a FROM-first INSERT, for the next branch to take.
+    pub leading: Option<Relation>,
+    pub parameters: Vec<Parameter>,
+    /// Scans carry Hive's virtual columns only in a statement that names one.
+    pub virtual_columns: bool,
+    /// A query on the system catalogs counts array elements from 1, as PostgreSQL does.
+    pub reads_catalog: bool,
+    last_id: usize,
+    expansion_depth: usize,
+    expansions: usize,
+}
+
+impl<'a> Binder<'a> {
+    pub fn run<T>(
+        environment: &'a Environment,
+        bind: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut binder = Self::new(environment);
+        let bound = bind(&mut binder);
+        if bound.is_err() && binder.virtual_columns {
+            return bind(&mut Self { virtual_columns: true, ..Self::new(environment) });
+        }
+        bound
+    }
+
+    fn new(environment: &'a Environment) -> Self {
+        Self {
+            environment,
+            database: environment.functions.database.clone(),
+            frame: Frame::default(),
+            outer: Vec::new(),
+            common_tables: Vec::new(),
+            leading: None,
+            parameters: environment.parameters.clone(),
+            virtual_columns: false,
+            reads_catalog: false,
+            last_id: 0,
+            expansion_depth: 0,
+            expansions: 0,
+        }
+    }
+
+    pub fn settings(&self) -> &'a Settings {
+        &self.environment.functions.settings
+    }
+
+    pub fn context(&self) -> &'a functions::Context {
+        &self.environment.functions
+    }
+
+    /// A plan column with an id of its own.
+    pub fn new_column(&mut self, name: &str, ty: Type) -> Column {
+        self.last_id += 1;
+        // DataFusion parses some column names as SQL again, and would split one at a dot.
+        let stem = name.rsplit_once('#').map_or(name, |(stem, _)| stem).replace('.', "_");
+        Column::new(format!("{stem}#{}", self.last_id), ty)
+    }
+
+    pub fn function(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
+        functions::call(name, arguments, self.context())
+    }
+
+    pub fn convert(&self, value: Typed, ty: &Type) -> Result<Typed> {
+        if value.ty == *ty { Ok(value) } else { functions::cast(value, ty, self.context()) }
+    }
+
+    /// Binds with `frame` as the innermost query.
+    pub fn in_frame<T>(
+        &mut self,
+        frame: Frame,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.outer.push(mem::replace(&mut self.frame, frame));
+        let bound = bind(self);
+        self.frame = self.outer.pop().unwrap_or_default();
+        bound
+    }
+
+    /// Binds the definition of a view, CTE or macro, which sees only the outermost `depth` frames.
+    pub fn expand<T>(
+        &mut self,
+        depth: usize,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.expansions += 1;
+        if self.expansion_depth >= MAX_EXPANSION_DEPTH || self.expansions > MAX_EXPANSIONS {
+            bail!(
+                StatementTooComplex,
+                "views, CTEs or macros refer to one another too often, or in a circle"
+            );
+        }
+        self.in_frame(Frame::default(), |binder| {
+            let hidden = binder.outer.split_off(depth.min(binder.outer.len()));
+            binder.expansion_depth += 1;
+            let bound = bind(binder);
+            binder.expansion_depth -= 1;
+            binder.outer.extend(hidden);
+            bound
+        })
+    }
+
+    pub fn parameter_types(&self) -> Vec<Type> {
+        let type_of = |parameter: &Parameter| match parameter {
+            Parameter::Unknown => Type::String,
+            Parameter::Declared(ty) | Parameter::Value(Typed { ty, .. }) => ty.clone(),
+        };
+        self.parameters.iter().map(type_of).collect()
+    }
+}

@@ -1,0 +1,48 @@
+//! A value that fails the statement unless a condition holds.
+
+use arrow::array::AsArray;
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+use crate::error::{Code, Error};
+use crate::types::Typed;
+
+/// Gives `value`, or fails on the first row where `condition` is false. NULL passes, as in CHECK.
+pub(super) fn require(condition: Expr, value: Typed, code: Code, message: String) -> Typed {
+    // Volatile, or the optimizer might move it to rows that the statement would have dropped.
+    let guard = Require { signature: Signature::any(2, Volatility::Volatile), code, message };
+    Typed::new(ScalarUDF::from(guard).call(vec![condition, value.expr]), value.ty)
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Require {
+    signature: Signature,
+    code: Code,
+    message: String,
+}
+
+impl ScalarUDFImpl for Require {
+    fn name(&self) -> &'static str {
+        "require"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> datafusion::common::Result<DataType> {
+        Ok(arguments[1].clone())
+    }
+
+    fn invoke_with_args(
+        &self,
+        call: ScalarFunctionArgs,
+    ) -> datafusion::common::Result<ColumnarValue> {
+        if call.args[0].to_array(call.number_rows)?.as_boolean().false_count() > 0 {
+            return Err(Error::new(self.code, &self.message).into());
+        }
+        Ok(call.args[1].clone())
+    }
+}

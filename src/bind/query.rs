@@ -1,0 +1,89 @@
+//! A whole query, and WITH.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use itertools::Itertools;
+
+use super::Binder;
+use super::relation::Relation;
+use crate::error;
+use crate::error::Result;
+use crate::sql::ast::{Body, Cte, Name, Query};
+
+/// A CTE in scope. It is bound again wherever it is read.
+pub(super) struct CommonTable {
+    cte: Cte,
+    /// How many CTEs and frames its query sees. As in Hive, it sees the later ones of its WITH too.
+    visible_tables: usize,
+    visible_frames: usize,
+    /// Inside its own query, its name means whatever it hides.
+    is_being_bound: Cell<bool>,
+}
+
+impl Binder<'_> {
+    #[recursive::recursive]
+    pub fn query(&mut self, query: &Query) -> Result<Relation> {
+        self.with(&query.with, |binder| {
+            let body = match &query.body {
+                Body::Select(select) => return binder.select(select, query),
+                Body::Values(rows) => binder.values(rows)?,
+                Body::Nested(inner) => binder.query(inner)?,
+                Body::SetOperation { operator, all, operands, span } => binder
+                    .set_operation(*operator, *all, operands)
+                    .map_err(|error| error.at(*span))?,
+            };
+            binder.ordered(body, query)
+        })
+    }
+
+    pub fn with<T>(
+        &mut self,
+        ctes: &[Cte],
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(name) =
+            ctes.iter().map(|cte| &cte.alias.name).duplicates_by(|name| &name.name).next()
+        {
+            return Err(error!(DuplicateAlias, "WITH names {} twice", name.name).at(name.span));
+        }
+        let before = self.common_tables.len();
+        let (visible_tables, visible_frames) = (before + ctes.len(), self.outer.len() + 1);
+        let table = |cte: &Cte| CommonTable {
+            cte: cte.clone(),
+            visible_tables,
+            visible_frames,
+            is_being_bound: false.into(),
+        };
+        self.common_tables.extend(ctes.iter().map(table).map(Rc::new));
+        let bound = bind(self);
+        self.common_tables.truncate(before);
+        bound
+    }
+
+    pub fn common_table(&mut self, name: &Name) -> Result<Option<Relation>> {
+        let is_meant = |table: &&Rc<CommonTable>| {
+            name.database.is_none()
+                && table.cte.alias.name.name == name.name
+                && (table.cte.recursive || !table.is_being_bound.get())
+        };
+        let Some(table) = self.common_tables.iter().rfind(is_meant).cloned() else {
+            return Ok(None);
+        };
+        if table.is_being_bound.replace(true) {
+            return Err(
+                error!(FeatureNotSupported, "a recursive query is not supported").at(name.span)
+            );
+        }
+        let hidden =
+            self.common_tables.split_off(table.visible_tables.min(self.common_tables.len()));
+        let relation = self.expand(table.visible_frames, |binder| binder.query(&table.cte.query));
+        self.common_tables.extend(hidden);
+        table.is_being_bound.set(false);
+        relation?.aliased(&table.cte.alias).map(Some)
+    }
+
+    pub fn common_table_names(&self) -> impl Iterator<Item = String> {
+        self.common_tables.iter().map(|table| table.cte.alias.name.name.clone())
+    }
+}
