@@ -143,7 +143,7 @@ impl Binder<'_> {
 
     /// The columns that `*`, `t.*` or a regular expression in backticks stands for.
     pub fn expand_star(&self, expr: &ast::Expr) -> Result<Option<Vec<(String, Term)>>> {
-        let (qualifier, pattern) = match (&expr.kind, path(expr)) {
+        let (qualifier, pattern) = match (&expr.kind, &path(expr)) {
             (ExprKind::Star(qualifier), _) => (qualifier.iter().collect_vec(), None),
             (_, Some(path))
                 if let [qualifier @ .., name] = path.as_slice()

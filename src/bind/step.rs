@@ -108,7 +108,8 @@ impl Binder<'_> {
         let (mut early, mut late) = (Vec::new(), Vec::new());
         for part in conjuncts(condition) {
             let steps = self.frame.steps.len();
-            if !self.restrict_by_subquery(part)? {
+            // In QUALIFY, the windows of every part must see all the rows.
+            if self.frame.allows_windows || !self.restrict_by_subquery(part)? {
                 let part = self.condition(part)?;
                 let must_wait = self.frame.allows_windows || self.frame.steps.len() > steps;
                 if must_wait { &mut late } else { &mut early }.push(part);
