@@ -21,7 +21,7 @@ use super::Binder;
 use super::relation::{aggregate, all_columns, extend, filter, join, limit, project};
 use crate::error::Result;
 use crate::types::{Column, Type};
-use crate::{functions, plan};
+use crate::plan;
 
 /// A plan that no longer reads the outer row, and the conditions that were taken out of it.
 type Pulled = (LogicalPlan, Vec<Expr>);
@@ -122,11 +122,6 @@ impl Binder<'_> {
         let mut for_no_rows = HashMap::new();
         for (call, field) in whole.aggr_expr.iter().zip(whole.schema.fields()) {
             let Expr::AggregateFunction(call) = call.clone().unalias() else { return Ok(None) };
-            if call.func.name().starts_with("collect_")
-                && functions::depends_on_order(call.func.name())
-            {
-                return Ok(None);
-            }
             let (column, empty) =
                 (ident(field.name()), call.func.default_value(field.data_type())?);
             if !empty.is_null() {
