@@ -1,6 +1,7 @@
 //! UPDATE, DELETE and MERGE, as two queries: which files hold a row that changes, and the rows
 //! that take the place of those files.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Case, Expr, JoinType, LogicalPlan, lit};
@@ -33,7 +34,7 @@ pub fn modify(environment: &Environment, modify: &Modify) -> Result<BoundModify>
             let table = binder.writable_table(&modify.table)?;
             let changes = binder.changes(modify, &table)?;
             // A mistake in SET is reported even if no row matches.
-            binder.replacement(modify, &table, &[])?;
+            binder.replacement(modify, &table, &BTreeSet::new())?;
             Ok(BoundModify { table, changes, parameter_types: binder.parameter_types() })
         })
     })
@@ -43,7 +44,7 @@ pub fn modify(environment: &Environment, modify: &Modify) -> Result<BoundModify>
 pub fn replacement(
     environment: &Environment,
     modify: &Modify,
-    files: &[String],
+    files: &BTreeSet<String>,
 ) -> Result<LogicalPlan> {
     Binder::run(environment, |binder| {
         binder.virtual_columns = true;
@@ -154,7 +155,7 @@ impl Binder<'_> {
         &mut self,
         modify: &Modify,
         table: &Arc<Table>,
-        files: &[String],
+        files: &BTreeSet<String>,
     ) -> Result<LogicalPlan> {
         let parts = self
             .surviving(modify, table, files)?
@@ -172,7 +173,7 @@ impl Binder<'_> {
         &mut self,
         modify: &Modify,
         table: &Arc<Table>,
-        files: &[String],
+        files: &BTreeSet<String>,
     ) -> Result<Option<Relation>> {
         let matched = clauses(modify, false);
         if matched.is_empty() {
