@@ -35,6 +35,8 @@ pub(super) struct Binder<'a> {
     pub virtual_columns: bool,
     /// A query on the system catalogs counts array elements from 1, as PostgreSQL does.
     pub reads_catalog: bool,
+    /// Whether the next SELECT gives each constant decimal the narrowest type that holds it.
+    pub narrows_constants: bool,
     last_id: usize,
     expansion_depth: usize,
     expansions: usize,
@@ -64,6 +66,7 @@ impl<'a> Binder<'a> {
             parameters: environment.parameters.clone(),
             virtual_columns: false,
             reads_catalog: false,
+            narrows_constants: false,
             last_id: 0,
             expansion_depth: 0,
             expansions: 0,

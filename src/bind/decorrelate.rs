@@ -20,8 +20,8 @@ use itertools::Itertools;
 use super::Binder;
 use super::relation::{aggregate, all_columns, extend, filter, join, limit, project};
 use crate::error::Result;
-use crate::types::{Column, Type};
 use crate::plan;
+use crate::types::{Column, Type};
 
 /// A plan that no longer reads the outer row, and the conditions that were taken out of it.
 type Pulled = (LogicalPlan, Vec<Expr>);

@@ -53,7 +53,23 @@ pub struct BoundQuery {
 }
 
 pub fn query(environment: &Environment, query: &ast::Query) -> Result<BoundQuery> {
+    bind_query(environment, query, false)
+}
+
+/// For rows that go to a client. With `skep.output=hive`, a constant decimal in the select list
+/// loses its trailing zeros, as it does in Hive's shell.
+pub fn query_for_display(environment: &Environment, query: &ast::Query) -> Result<BoundQuery> {
+    let is_hive = environment.functions.settings.get("skep.output") == Some("hive");
+    bind_query(environment, query, is_hive && matches!(query.body, ast::Body::Select(_)))
+}
+
+fn bind_query(
+    environment: &Environment,
+    query: &ast::Query,
+    narrows_constants: bool,
+) -> Result<BoundQuery> {
     Binder::run(environment, |binder| {
+        binder.narrows_constants = narrows_constants;
         let relation = binder.query(query)?;
         let columns = relation.named_columns();
         let Relation { plan, .. } = binder.with_distinct_ids(relation)?;

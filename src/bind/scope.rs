@@ -46,6 +46,7 @@ pub(super) struct Frame {
     pub enclosing_window: Option<ast::Window>,
     /// Whether window functions may stand here.
     pub allows_windows: bool,
+    pub narrows_constants: bool,
     pub steps: Vec<Step>,
 }
 

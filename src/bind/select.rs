@@ -11,14 +11,15 @@ use super::relation::{Field, Relation, Visibility};
 use super::scope::{Frame, Term, path};
 use super::step::Step;
 use super::{Binder, literal};
-use crate::error;
 use crate::error::{Code, Error, Result};
 use crate::sql::ast::{self, CastTarget, ExprKind, Query, Select};
 use crate::types::Typed;
+use crate::{error, functions};
 
 impl Binder<'_> {
     /// `query` brings the ORDER BY and LIMIT, which may read what the select list leaves out.
     pub fn select(&mut self, select: &Select, query: &Query) -> Result<Relation> {
+        let narrows_constants = mem::take(&mut self.narrows_constants);
         let input = match &select.from {
             Some(source) => self.source(source, &select.broadcast)?,
             None => Relation::one_row(),
@@ -26,7 +27,11 @@ impl Binder<'_> {
         let Relation { plan, fields } = self.filtered(input, select.filter.as_ref())?;
         let settings = self.settings();
         let mut bind = |positions| {
-            let frame = Frame { windows: select.windows.clone(), ..Frame::over(fields.clone()) };
+            let frame = Frame {
+                windows: select.windows.clone(),
+                narrows_constants,
+                ..Frame::over(fields.clone())
+            };
             self.in_frame(frame, |binder| binder.outputs(plan.clone(), select, query, positions))
         };
         let positions = settings.flag("hive.groupby.position.alias", false)
@@ -218,6 +223,7 @@ impl Binder<'_> {
         let mut keys = self.frame.grouping.iter().flat_map(|grouping| &grouping.keys);
         match keys.find(|(key, _)| self.frame.is_same_term(key, term)) {
             Some((_, column)) => Ok(column.reference()),
+            None if self.frame.narrows_constants => self.term(term).map(functions::narrow_constant),
             None => self.term(term),
         }
     }
