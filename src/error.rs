@@ -86,6 +86,7 @@ codes! {
     DuplicateTable = "42P07",
     InvalidColumnReference = "42P10",
     InvalidTableDefinition = "42P16",
+    InvalidRecursion = "42P19",
     WindowingError = "42P20",
     DiskFull = "53100",
     OutOfMemory = "53200",

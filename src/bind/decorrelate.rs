@@ -20,7 +20,7 @@ use itertools::Itertools;
 use super::Binder;
 use super::relation::{aggregate, all_columns, extend, filter, join, limit, project};
 use crate::error::Result;
-use crate::plan;
+use crate::plan::{self, Runs};
 use crate::types::{Column, Type};
 
 /// A plan that no longer reads the outer row, and the conditions that were taken out of it.
@@ -244,11 +244,19 @@ impl Binder<'_> {
         input: LogicalPlan,
         subquery: LogicalPlan,
         rows: &Column,
-        most: Option<usize>,
+        runs: Runs,
     ) -> Result<LogicalPlan> {
         let mut passed: HashMap<String, (Expr, FieldRef)> = HashMap::new();
+        let is_from_further_out = |column: &datafusion::common::Column| match &runs {
+            Runs::UntilEmpty { last, all }
+                if column.name == *last || Some(&column.name) == all.as_ref() =>
+            {
+                false
+            }
+            _ => !input.schema().has_column(column),
+        };
         let mut pass_on = |expr: Expr| match &expr {
-            Expr::OuterReferenceColumn(field, column) if !input.schema().has_column(column) => {
+            Expr::OuterReferenceColumn(field, column) if is_from_further_out(column) => {
                 let (_, copy) = passed.entry(column.name.clone()).or_insert_with(|| {
                     let id = self.new_column(&column.name, Type::Void).name;
                     (expr.clone().alias(&id), field.as_ref().clone().with_name(id).into())
@@ -262,6 +270,6 @@ impl Binder<'_> {
             .transform(|node| node.map_expressions(|expr| expr.transform(&mut pass_on)))?
             .data;
         let input = extend(input, passed.into_values().map(|(copy, _)| copy))?;
-        plan::apply(input, subquery, rows.name.clone(), most)
+        plan::apply(input, subquery, rows.name.clone(), runs)
     }
 }

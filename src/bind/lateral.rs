@@ -46,7 +46,7 @@ pub(super) fn unnest(
 }
 
 /// The fields of a struct, renamed if there are `aliases`.
-fn columns_of(row: &Column, aliases: &[Ident]) -> Result<Vec<(String, Typed)>> {
+pub(super) fn columns_of(row: &Column, aliases: &[Ident]) -> Result<Vec<(String, Typed)>> {
     let Type::Struct(fields) = &row.ty else {
         bail!(DatatypeMismatch, "a table function gave {}, not rows", row.ty)
     };

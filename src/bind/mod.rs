@@ -20,6 +20,7 @@ mod literal;
 mod modify;
 mod order_by;
 mod query;
+mod recursion;
 mod relation;
 mod scope;
 mod select;

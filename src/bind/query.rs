@@ -1,6 +1,6 @@
 //! A whole query, and WITH.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use itertools::Itertools;
@@ -19,6 +19,8 @@ pub(super) struct CommonTable {
     visible_frames: usize,
     /// Inside its own query, its name means whatever it hides.
     is_being_bound: Cell<bool>,
+    /// What a recursive query's second part reads under this name. It may do so once.
+    previous_rows: RefCell<Option<Relation>>,
 }
 
 impl Binder<'_> {
@@ -54,6 +56,7 @@ impl Binder<'_> {
             visible_tables,
             visible_frames,
             is_being_bound: false.into(),
+            previous_rows: None.into(),
         };
         self.common_tables.extend(ctes.iter().map(table).map(Rc::new));
         let bound = bind(self);
@@ -71,13 +74,23 @@ impl Binder<'_> {
             return Ok(None);
         };
         if table.is_being_bound.replace(true) {
-            return Err(
-                error!(FeatureNotSupported, "a recursive query is not supported").at(name.span)
-            );
+            let misplaced = || {
+                error!(InvalidRecursion, "{name} may read itself once, in the last part of a UNION")
+                    .at(name.span)
+            };
+            return table
+                .previous_rows
+                .take()
+                .ok_or_else(misplaced)?
+                .aliased(&table.cte.alias)
+                .map(Some);
         }
         let hidden =
             self.common_tables.split_off(table.visible_tables.min(self.common_tables.len()));
-        let relation = self.expand(table.visible_frames, |binder| binder.query(&table.cte.query));
+        let relation = self.expand(table.visible_frames, |binder| match table.cte.recursive {
+            true => binder.recursive(&table.cte.query, &table.previous_rows),
+            false => binder.query(&table.cte.query),
+        });
         self.common_tables.extend(hidden);
         table.is_being_bound.set(false);
         relation?.aliased(&table.cte.alias).map(Some)

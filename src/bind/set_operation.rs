@@ -38,11 +38,7 @@ impl Binder<'_> {
         } else {
             (distinct(left)?, right)
         };
-        let keys = all_columns(&left.plan).into_iter().zip(all_columns(&right.plan)).collect();
-        let (on, nulls) = (JoinConstraint::On, NullEquality::NullEqualsNull);
-        let join =
-            Join::try_new(left.plan.into(), right.plan.into(), keys, None, kind, on, nulls, false)?;
-        Relation { plan: LogicalPlan::Join(join), fields: left.fields }.trimmed()
+        compare_rows(left, right, kind)
     }
 
     /// The rows of all `operands`, under the names and types of `columns`.
@@ -71,7 +67,16 @@ impl Binder<'_> {
     }
 }
 
-fn distinct(input: Relation) -> Result<Relation> {
+/// The rows of `left` that `right` has too, or else those that it lacks. NULL equals NULL.
+pub(super) fn compare_rows(left: Relation, right: Relation, kind: JoinType) -> Result<Relation> {
+    let keys = all_columns(&left.plan).into_iter().zip(all_columns(&right.plan)).collect();
+    let (on, nulls) = (JoinConstraint::On, NullEquality::NullEqualsNull);
+    let join =
+        Join::try_new(left.plan.into(), right.plan.into(), keys, None, kind, on, nulls, false)?;
+    Relation { plan: LogicalPlan::Join(join), fields: left.fields }.trimmed()
+}
+
+pub(super) fn distinct(input: Relation) -> Result<Relation> {
     let keys = all_columns(&input.plan);
     Ok(Relation { plan: aggregate(input.plan, keys, Vec::new())?, fields: input.fields })
 }

@@ -14,6 +14,7 @@ use super::scope::outer_reference;
 use super::step::Step;
 use super::{Binder, literal};
 use crate::error::{Code, Result};
+use crate::plan::Runs;
 use crate::sql::ast::{self, ExprKind, Query};
 use crate::types::{Column, Type, Typed, comparison_type};
 use crate::{bail, error, functions};
@@ -306,7 +307,7 @@ impl Binder<'_> {
         Subquery { plan, purpose }: Subquery,
     ) -> Result<LogicalPlan> {
         match purpose {
-            Purpose::Rows(column) => self.apply(input, plan, &column, None),
+            Purpose::Rows(column) => self.apply(input, plan, &column, Runs::Once(None)),
             Purpose::Value(_) if !is_correlated(&plan, input.schema()) => {
                 join(input, plan, JoinType::Inner, Vec::new())
             }
@@ -324,7 +325,7 @@ impl Binder<'_> {
                 let first = self.function("index", vec![rows.reference(), literal::int(0)])?;
                 let value = functions::field(first, &column.name)?.expr.alias(&column.name);
                 let kept = all_columns(&input).into_iter().chain([value]).collect();
-                project(self.apply(input, plan, &rows, None)?, kept)
+                project(self.apply(input, plan, &rows, Runs::Once(None))?, kept)
             }
             Purpose::Keep(wanted) => {
                 if let Some((plan, conditions)) =
@@ -359,7 +360,7 @@ impl Binder<'_> {
                         .gt(lit(0))
                         .alias(&column.name),
                 );
-                project(self.apply(input, plan, &rows, Some(1))?, kept)
+                project(self.apply(input, plan, &rows, Runs::Once(Some(1)))?, kept)
             }
         }
     }

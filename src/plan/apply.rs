@@ -16,7 +16,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, ListArray, RecordBatch, StructArray, new_empty_array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -26,7 +26,7 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::engine::Environment;
-use super::nodes::{HiveNode, Kind};
+use super::nodes::{HiveNode, Kind, Runs};
 use super::tree::Apply;
 use crate::bail;
 use crate::error::Result;
@@ -39,6 +39,9 @@ pub struct ApplyExec {
     pub columns: Vec<usize>,
     pub environment: Environment,
 }
+
+/// The value of each outer reference.
+type Bindings<'a> = HashMap<&'a str, ScalarValue>;
 
 /// The subquery's rows for the outer values seen lately.
 struct Answers {
@@ -79,7 +82,7 @@ impl ApplyExec {
                 lists.push(rows.clone());
                 continue;
             }
-            let rows = self.answer(&values, item.data_type()).await?;
+            let rows = self.answer(&values, item, answers.memory.new_empty()).await?;
             if answers
                 .memory
                 .try_grow(rows.get_array_memory_size() + size_of_val(&*values))
@@ -101,18 +104,57 @@ impl ApplyExec {
         )?))
     }
 
-    async fn answer(&self, values: &[ScalarValue], row_type: &DataType) -> Result<ArrayRef> {
+    async fn answer(
+        &self,
+        values: &[ScalarValue],
+        item: &FieldRef,
+        memory: MemoryReservation,
+    ) -> Result<ArrayRef> {
+        let names = self.apply.parameters.iter().map(|(name, _)| name.as_str());
+        let mut bindings: Bindings = names.zip(values.iter().cloned()).collect();
+        let (last, all) = match &self.apply.runs {
+            Runs::Once(limit) => {
+                return self.run(&bindings, *limit, item.data_type(), &memory).await;
+            }
+            Runs::UntilEmpty { last, all } => (last, all),
+        };
+        let list = |rows: ArrayRef| -> Result<ScalarValue> {
+            let offsets = OffsetBuffer::from_lengths([rows.len()]);
+            Ok(ScalarValue::List(ListArray::try_new(item.clone(), offsets, rows, None)?.into()))
+        };
+        let mut runs = Vec::new();
+        bindings.insert(last, ScalarValue::List(ListArray::new_null(item.clone(), 1).into()));
+        loop {
+            if let Some(all) = all {
+                bindings.insert(all, list(joined(&runs, item.data_type())?)?);
+            }
+            let rows = self.run(&bindings, None, item.data_type(), &memory).await?;
+            if rows.is_empty() {
+                return joined(&runs, item.data_type());
+            }
+            bindings.insert(last, list(rows.clone())?);
+            runs.push(rows);
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn run(
+        &self,
+        bindings: &Bindings<'_>,
+        limit: Option<usize>,
+        row_type: &DataType,
+        memory: &MemoryReservation,
+    ) -> Result<ArrayRef> {
         let DataType::Struct(fields) = row_type else {
             bail!(Internal, "a subquery's row is not a struct")
         };
-        let bindings =
-            self.apply.parameters.iter().map(|(name, _)| name.as_str()).zip(values).collect();
-        let plan = LogicalPlanBuilder::from(substitute(self.apply.subquery.clone(), &bindings)?)
-            .limit(0, self.apply.limit)?
+        let plan = LogicalPlanBuilder::from(substitute(self.apply.subquery.clone(), bindings)?)
+            .limit(0, limit)?
             .build()?;
         let mut batches = self.environment.plan(plan)?.stream()?;
         let mut parts: Vec<ArrayRef> = Vec::new();
         while let Some(batch) = batches.try_next().await? {
+            memory.try_grow(batch.get_array_memory_size())?;
             parts.push(Arc::new(StructArray::try_new_with_length(
                 fields.clone(),
                 batch.columns().to_vec(),
@@ -132,16 +174,16 @@ fn joined(parts: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef> {
 }
 
 /// Puts values in the place of outer references, in nested subqueries too.
-fn substitute(plan: LogicalPlan, bindings: &HashMap<&str, &ScalarValue>) -> Result<LogicalPlan> {
+fn substitute(plan: LogicalPlan, bindings: &Bindings) -> Result<LogicalPlan> {
     let substituted = plan.transform_up(|mut node| {
         if let Some(hive) = HiveNode::of(&node)
-            && let Kind::Apply { subquery, parameters, limit } = &*hive.kind
+            && let Kind::Apply { subquery, parameters, runs } = &*hive.kind
         {
             let mut hive = hive.clone();
             hive.kind = Arc::new(Kind::Apply {
                 subquery: substitute(subquery.clone(), bindings)?,
                 parameters: parameters.clone(),
-                limit: *limit,
+                runs: runs.clone(),
             });
             node = hive.into_plan();
         }
@@ -152,7 +194,7 @@ fn substitute(plan: LogicalPlan, bindings: &HashMap<&str, &ScalarValue>) -> Resu
                 Expr::OuterReferenceColumn(_, column)
                     if let Some(value) = bindings.get(column.name.as_str()) =>
                 {
-                    Ok(Transformed::yes(lit((*value).clone())))
+                    Ok(Transformed::yes(lit(value.clone())))
                 }
                 _ => Ok(Transformed::no(part)),
             });

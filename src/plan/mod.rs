@@ -19,7 +19,7 @@ mod optimize;
 mod tree;
 
 pub use engine::{Engine, Job};
-pub use nodes::{Sample, ScanColumn, Shared, SortKey, WriteSpec};
+pub use nodes::{Runs, Sample, ScanColumn, Shared, SortKey, WriteSpec};
 pub use nodes::{apply, broadcast, counter, distribute, order_by, rows, scan, transform, write};
 
 pub use crate::exec::Progress;

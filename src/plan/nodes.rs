@@ -64,6 +64,16 @@ pub struct WriteSpec {
     pub keep_empty: bool,
 }
 
+/// How often [`apply`] runs its subquery for one outer value.
+#[derive(Clone, Debug)]
+pub enum Runs {
+    /// Once, for up to this many rows.
+    Once(Option<usize>),
+    /// WITH RECURSIVE: until a run gives no rows. Two outer references hold the rows of the last
+    /// run (NULL at first) and, where they are wanted, those of all runs so far.
+    UntilEmpty { last: String, all: Option<String> },
+}
+
 #[derive(Debug)]
 pub(super) struct TableRead {
     pub snapshot: Arc<Snapshot>,
@@ -91,7 +101,7 @@ pub(super) enum Kind {
     Apply {
         subquery: LogicalPlan,
         parameters: Vec<String>,
-        limit: Option<usize>,
+        runs: Runs,
     },
     /// It has an input for each target.
     Write(Vec<WriteSpec>),
@@ -180,12 +190,12 @@ pub fn transform(input: LogicalPlan, script: Script) -> Result<LogicalPlan> {
 }
 
 /// Runs `subquery` once for each distinct value of the columns of `input` that it names as outer
-/// references. Adds the column `id`: a list of up to `limit` of its rows, as structs.
+/// references. Adds the column `id`: a list of its rows, as structs.
 pub fn apply(
     input: LogicalPlan,
     subquery: LogicalPlan,
     id: String,
-    limit: Option<usize>,
+    runs: Runs,
 ) -> Result<LogicalPlan> {
     let mut parameters = Vec::new();
     outer_references(&subquery, &mut parameters)?;
@@ -197,7 +207,7 @@ pub fn apply(
         .map(|field| new_field(field.name(), field.data_type().clone()));
     let field = new_field(&id, DataType::new_list(DataType::Struct(fields.collect()), true));
     let values = parameters.iter().map(|name| column(name)).collect();
-    HiveNode::plan(Kind::Apply { subquery, parameters, limit }, vec![input], values, vec![field])
+    HiveNode::plan(Kind::Apply { subquery, parameters, runs }, vec![input], values, vec![field])
 }
 
 fn outer_references(plan: &LogicalPlan, names: &mut Vec<String>) -> Result<()> {

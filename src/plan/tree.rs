@@ -14,6 +14,7 @@ use datafusion::common::{JoinType, NullEquality, UnnestOptions};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::listing::Listing;
+use super::nodes::Runs;
 use crate::exec::{FileTarget, Ranking, ScanOutput, Script};
 use crate::formats::text::Encoder;
 use crate::types::Column;
@@ -162,7 +163,7 @@ pub struct Apply {
     pub subquery: LogicalPlan,
     /// Each outer reference, and the column that has its value.
     pub parameters: Vec<(String, Name)>,
-    pub limit: Option<usize>,
+    pub runs: Runs,
     pub result: (Name, DataType),
 }
 

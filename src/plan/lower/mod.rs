@@ -184,7 +184,7 @@ impl Lowering<'_> {
                 lowered.node.push(Op::Broadcast);
                 Ok(lowered)
             }
-            Kind::Apply { subquery, parameters, limit } => {
+            Kind::Apply { subquery, parameters, runs } => {
                 let (mut lowered, values) = self.lower_with(&node.inputs[0], &node.expressions)?;
                 let parameters = parameters
                     .iter()
@@ -199,7 +199,7 @@ impl Lowering<'_> {
                 lowered.node.push(Op::Apply(Apply {
                     subquery: subquery.clone(),
                     parameters,
-                    limit: *limit,
+                    runs: runs.clone(),
                     result,
                 }));
                 Ok(lowered)
