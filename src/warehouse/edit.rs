@@ -145,6 +145,14 @@ impl Editor {
         self.edit_partition(table, name, PartitionEdit::Put(Arc::new(partition)));
     }
 
+    /// Adds a partition, unless another transaction adds the same one first.
+    pub fn adopt_partition(&mut self, table: &Table, partition: Partition) {
+        let name = table.partition_name(&partition.values);
+        let was_edited = self.changes.partitions.get(&table.id).is_some_and(|edits| edits.contains_key(&name));
+        let edit = if was_edited { PartitionEdit::Put } else { PartitionEdit::Ensure };
+        self.edit_partition(table, name, edit(Arc::new(partition)));
+    }
+
     /// The partition that a write goes to, made now if there is none.
     pub fn ensure_partition(
         &mut self,
@@ -223,6 +231,14 @@ impl Editor {
         Ok(())
     }
 
+    /// Takes back files that [`Self::add_file`] added, by their staged paths.
+    pub fn withdraw(&mut self, staged: &[PathBuf]) {
+        self.changes().arrivals.retain(|_, arrivals| {
+            arrivals.retain(|arrival| !staged.contains(&arrival.file.path));
+            !arrivals.is_empty()
+        });
+    }
+
     /// Retires the data files under a directory, which stays.
     pub fn clear(&mut self, directory: &Path, disposal: Disposal) -> Result<()> {
         self.assume(Premise::NotOverwritten(directory.to_owned()));
@@ -280,6 +296,13 @@ impl Editor {
             }
             self.add_file(directory, name, &staging.link(&file.path)?, &staging, None)?;
         }
+        Ok(())
+    }
+
+    /// Retires everything under a directory, and the directory too.
+    pub fn remove_directory(&mut self, directory: &Path, disposal: Disposal) -> Result<()> {
+        self.vacate(directory, &[], disposal)?;
+        self.remove_if_empty(directory, None);
         Ok(())
     }
 

@@ -40,7 +40,7 @@ pub use self::edit::{Editor, disposal_for};
 pub use self::janitor::{Janitor, TrashPolicy};
 use self::lease::Lease;
 pub use self::names::{DEFAULT_PARTITION, partition_name};
-pub use self::snapshot::{Claim, Snapshot};
+pub use self::snapshot::{Claim, Snapshot, has_one_spelling};
 pub use self::staging::Staging;
 pub use self::table::{
     Constraint, ConstraintKind, Database, Layout, Partition, PartitionValues, Properties, Skew,

@@ -45,6 +45,12 @@ impl Snapshot {
         Self { changes, ..self.clone() }
     }
 
+    /// What another session would see after this transaction.
+    #[must_use]
+    pub fn without_temporary_tables(&self) -> Self {
+        self.with_changes(Arc::new(Changes { temporary: BTreeMap::new(), ..Changes::clone(&self.changes) }))
+    }
+
     pub fn warehouse(&self) -> &Arc<Warehouse> {
         &self.warehouse
     }
@@ -104,6 +110,10 @@ impl Snapshot {
         let temporary = self.changes.temporary.iter();
         all.extend(temporary.map(|(key, (table, _))| (key.clone(), Some(Arc::clone(table)))));
         Ok(all.into_values().flatten().collect())
+    }
+
+    pub fn temporary_tables(&self) -> Vec<Arc<Table>> {
+        self.changes.temporary.values().map(|(table, _)| Arc::clone(table)).collect()
     }
 
     /// The partition that has exactly these values.
@@ -272,6 +282,6 @@ impl Snapshot {
 }
 
 /// Whether equal partition values of this type are always stored as the same text.
-fn has_one_spelling(ty: &Type) -> bool {
+pub fn has_one_spelling(ty: &Type) -> bool {
     ty.is_integer() || matches!(ty, Type::String | Type::Date)
 }

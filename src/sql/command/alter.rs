@@ -4,7 +4,7 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use sqlparser::tokenizer::Token;
 
-use super::{
+use super::{Alter, 
     ColumnChange, Columns, Command, Comparison, DatabaseChange, Definition, Load, Place,
     StorageChange, TableChange,
 };
@@ -46,7 +46,7 @@ impl Parser<'_> {
             }));
         }
         let change = self.table_change(is_view)?;
-        Ok(Command::Definition(Definition::Alter { name, is_view, if_exists, partition, change }))
+        Ok(Command::Definition(Definition::Alter(Alter { name, is_view, if_exists, partition, change }.into())))
     }
 
     fn database_change(&mut self) -> Result<DatabaseChange> {
@@ -248,13 +248,13 @@ impl Parser<'_> {
             (self.table_or_view()?, self.name()?, None)
         };
         let change = TableChange::CommentOn { column, comment: comment(self)? };
-        Ok(Command::Definition(Definition::Alter {
+        Ok(Command::Definition(Definition::Alter(Alter {
             name,
             is_view,
             if_exists: false,
             partition: Vec::new(),
             change,
-        }))
+        }.into())))
     }
 
     /// `[database.]table.column`.

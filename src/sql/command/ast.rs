@@ -37,38 +37,33 @@ pub enum SessionCommand {
         value: Option<String>,
         local: bool,
     },
-    /// Without names, everything.
-    Reset(Vec<String>),
+    /// Without names, everything. `all` is PostgreSQL's RESET ALL, which covers `search_path` too.
+    Reset { names: Vec<String>, all: bool },
     Use(Ident),
-    AddResources {
-        is_jar: bool,
-        paths: Vec<String>,
-    },
-    DeleteResources {
-        is_jar: bool,
-        paths: Vec<String>,
-    },
-    CreateMacro {
-        name: Ident,
-        parameters: Vec<(Ident, Type)>,
-        body: Expr,
-    },
-    DropMacro {
-        name: Ident,
-        if_exists: bool,
-    },
-    CreateFunction {
-        name: Name,
-        class: String,
-    },
-    DropFunction {
-        name: Name,
-        if_exists: bool,
-    },
+    Routine(RoutineCommand),
     DiscardAll,
     DiscardTemporary,
     /// A statement whose goal always holds here, such as `UNLISTEN *`, with its tag.
     Satisfied(&'static str),
+}
+
+/// Temporary functions, and the files that they need. Deleting no paths deletes all.
+#[derive(Clone, Debug)]
+pub enum RoutineCommand {
+    CreateMacro { name: Ident, parameters: Vec<(Ident, Type)>, body: Expr },
+    DropMacro { name: Ident, if_exists: bool },
+    CreateFunction { name: Name, class: String },
+    DropFunction { name: Name, if_exists: bool },
+    AddJars(Vec<String>),
+    DeleteJars(Vec<String>),
+    AddFiles(Vec<String>),
+    DeleteFiles(Vec<String>),
+}
+
+impl From<RoutineCommand> for Command {
+    fn from(command: RoutineCommand) -> Self {
+        Self::Session(SessionCommand::Routine(command))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -123,13 +118,7 @@ pub enum CursorCommand {
 /// Changes the catalog.
 #[derive(Clone, Debug)]
 pub enum Definition {
-    CreateDatabase {
-        name: Ident,
-        if_not_exists: bool,
-        comment: Option<String>,
-        location: Option<String>,
-        properties: Properties,
-    },
+    CreateDatabase(CreateDatabase),
     AlterDatabase {
         name: Ident,
         change: DatabaseChange,
@@ -151,14 +140,7 @@ pub enum Definition {
         names: Vec<Name>,
         partition: PartitionSpec,
     },
-    /// With a `partition`, the change applies to the partitions that match it.
-    Alter {
-        name: Name,
-        is_view: bool,
-        if_exists: bool,
-        partition: PartitionSpec,
-        change: TableChange,
-    },
+    Alter(Box<Alter>),
     Repair {
         name: Name,
         add: bool,
@@ -179,6 +161,25 @@ pub enum Definition {
         name: Name,
         if_exists: bool,
     },
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateDatabase {
+    pub name: Ident,
+    pub if_not_exists: bool,
+    pub comment: Option<String>,
+    pub location: Option<String>,
+    pub properties: Properties,
+}
+
+#[derive(Clone, Debug)]
+pub struct Alter {
+    pub name: Name,
+    pub is_view: bool,
+    pub if_exists: bool,
+    /// If there is one, the change applies to the partitions that match it.
+    pub partition: PartitionSpec,
+    pub change: TableChange,
 }
 
 #[derive(Clone, Debug)]

@@ -2,9 +2,9 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::{
+use super::{CreateDatabase, 
     Buckets, ColumnDefinition, Columns, Command, Constraint, CreateTable, CreateView, Definition,
-    Properties, Rule, SessionCommand, Skew, ViewQuery,
+    Properties, Rule, RoutineCommand, Skew, ViewQuery,
 };
 use crate::error::Result;
 use crate::sql::{Ident, Parser};
@@ -28,7 +28,7 @@ impl Parser<'_> {
             return self.create_function(temporary);
         }
         if temporary && self.eat("MACRO") {
-            return self.create_macro().map(Command::Session);
+            return self.create_macro().map(Command::from);
         }
         let external = self.eat("EXTERNAL");
         let transactional = self.eat("TRANSACTIONAL");
@@ -41,13 +41,13 @@ impl Parser<'_> {
     }
 
     fn create_database(&mut self) -> Result<Definition> {
-        Ok(Definition::CreateDatabase {
+        Ok(Definition::CreateDatabase(CreateDatabase {
             if_not_exists: self.eat("IF NOT EXISTS"),
             name: self.identifier()?,
             comment: self.after("COMMENT", Self::string)?,
             location: self.after("LOCATION", Self::string)?,
             properties: self.after("WITH DBPROPERTIES", Self::properties)?.unwrap_or_default(),
-        })
+        }))
     }
 
     fn create_function(&mut self, temporary: bool) -> Result<Command> {
@@ -64,18 +64,18 @@ impl Parser<'_> {
             parser.list(|parser| parser.word().and_then(|_| parser.string()))
         })?;
         Ok(match temporary {
-            true => Command::Session(SessionCommand::CreateFunction { name, class }),
+            true => Command::from(RoutineCommand::CreateFunction { name, class }),
             false => Command::Definition(Definition::CreateFunction { name, class }),
         })
     }
 
-    fn create_macro(&mut self) -> Result<SessionCommand> {
+    fn create_macro(&mut self) -> Result<RoutineCommand> {
         let name = self.identifier()?;
         let parameters = self.parenthesized(|parser| match parser.peek() {
             Token::RParen => Ok(Vec::new()),
             _ => parser.list(|parser| Ok((parser.identifier()?, parser.data_type()?))),
         })?;
-        Ok(SessionCommand::CreateMacro { name, parameters, body: self.expr()? })
+        Ok(RoutineCommand::CreateMacro { name, parameters, body: self.expr()? })
     }
 
     fn create_table(&mut self, temporary: bool, external: bool) -> Result<CreateTable> {
@@ -298,14 +298,14 @@ impl Parser<'_> {
     pub(super) fn drop(&mut self) -> Result<Command> {
         if self.eat("TEMPORARY MACRO") {
             let if_exists = self.eat("IF EXISTS");
-            return Ok(Command::Session(SessionCommand::DropMacro {
+            return Ok(Command::from(RoutineCommand::DropMacro {
                 if_exists,
                 name: self.identifier()?,
             }));
         }
         if self.eat("TEMPORARY FUNCTION") {
             let if_exists = self.eat("IF EXISTS");
-            return Ok(Command::Session(SessionCommand::DropFunction {
+            return Ok(Command::from(RoutineCommand::DropFunction {
                 if_exists,
                 name: self.name()?,
             }));

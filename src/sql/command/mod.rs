@@ -8,12 +8,14 @@ mod raw;
 mod session;
 mod show;
 
+use itertools::Itertools;
 use sqlparser::tokenizer::Token;
 
 pub use self::ast::*;
 pub use self::raw::parse_raw;
 use super::Parser;
 use crate::error::Result;
+use crate::types::Type;
 
 /// Statements of Hive and PostgreSQL that skep lacks. Longer phrases come first.
 const UNSUPPORTED: &[&str] = &[
@@ -120,6 +122,21 @@ pub fn quote_string(text: &str) -> String {
 
 pub fn quote_name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
+}
+
+/// A type as a statement spells it, with the names of struct fields quoted.
+pub fn type_text(ty: &Type) -> String {
+    match ty {
+        Type::Array(element) => format!("array<{}>", type_text(element)),
+        Type::Map(key, value) => format!("map<{},{}>", type_text(key), type_text(value)),
+        Type::Union(members) => format!("uniontype<{}>", members.iter().map(type_text).join(",")),
+        Type::Struct(fields) => {
+            let is_plain = |name: &str| name.starts_with(char::is_alphabetic) && name.chars().all(|each| each.is_alphanumeric() || each == '_');
+            let name = |name: &str| if is_plain(name) { name.to_owned() } else { quote_name(name) };
+            format!("struct<{}>", fields.iter().map(|field| format!("{}:{}", name(&field.name), type_text(&field.ty))).join(","))
+        }
+        _ => ty.to_string(),
+    }
 }
 
 impl Parser<'_> {

@@ -2,6 +2,7 @@
 
 use sqlparser::tokenizer::Token;
 
+use super::RoutineCommand::{AddFiles, AddJars, DeleteFiles, DeleteJars};
 use super::{Command, SessionCommand, Show};
 use crate::settings::{self, Quoting};
 use crate::sql::{Parser, parse_with};
@@ -15,7 +16,6 @@ pub fn parse_raw(text: &str) -> Option<Command> {
     if verb.len() > "delete".len() {
         return None;
     }
-    let session = |command| Some(Command::Session(command));
     let resources = || {
         let (kind, paths) = first_word(rest);
         match kind.to_lowercase().trim_end_matches('s') {
@@ -32,13 +32,12 @@ pub fn parse_raw(text: &str) -> Option<Command> {
                 None if phrase(rest, "session authorization").is_some() => vec!["role".to_owned()],
                 None => words(rest),
             };
-            let is_name = |name: &String| name != "-d" && !name.eq_ignore_ascii_case("all");
-            session(SessionCommand::Reset(names.into_iter().filter(is_name).collect()))
+            let all = rest.eq_ignore_ascii_case("all");
+            let names = names.into_iter().filter(|name| name != "-d" && !all).collect();
+            Some(Command::Session(SessionCommand::Reset { names, all }))
         }
-        "add" => resources()
-            .and_then(|(is_jar, paths)| session(SessionCommand::AddResources { is_jar, paths })),
-        "delete" => resources()
-            .and_then(|(is_jar, paths)| session(SessionCommand::DeleteResources { is_jar, paths })),
+        "add" => resources().map(|(is_jar, paths)| if is_jar { AddJars(paths) } else { AddFiles(paths) }.into()),
+        "delete" => resources().map(|(is_jar, paths)| if is_jar { DeleteJars(paths) } else { DeleteFiles(paths) }.into()),
         "list" => resources().map(|(is_jar, _)| Command::Show(Show::Resources { is_jar })),
         "dfs" => Some(Command::Dfs(words(rest))),
         "source" => Some(Command::Source(rest.trim_matches(['\'', '"']).to_owned())),

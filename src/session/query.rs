@@ -1,0 +1,129 @@
+//! Queries and EXPLAIN, and what the binder is given to work with.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::rows::Rows;
+use super::run::Run;
+use super::{Caller, Service};
+use crate::bind::{self, Environment, Host};
+use crate::error::Result;
+use crate::plan::Job;
+use crate::settings::Settings;
+use crate::sql::command::{Command, Definition};
+use crate::sql::{Query, Statement};
+use crate::types::{Column, Type};
+use crate::users::User;
+use crate::warehouse::Snapshot;
+use crate::{bail, error, functions};
+
+/// Where TRANSFORM's programs run, if ADD FILE has given them files.
+const TRANSFORM_DIRECTORY: &str = "skep.transform.directory";
+
+impl Run<'_> {
+    /// For a statement that reads: it sees the rows that earlier INSERTs have buffered.
+    pub fn environment(&mut self) -> Result<Environment> {
+        self.write_buffers()?;
+        self.environment_as_is()
+    }
+
+    pub fn environment_as_is(&mut self) -> Result<Environment> {
+        let snapshot = self.snapshot()?;
+        self.environment_at(snapshot)
+    }
+
+    pub fn environment_at(&self, snapshot: Snapshot) -> Result<Environment> {
+        let settings = Arc::clone(&self.state.settings);
+        Ok(Environment {
+            routines: self.routines_at(&snapshot)?,
+            snapshot: Arc::new(snapshot),
+            search_path: super::set::search_path(&settings).collect(),
+            functions: functions::Context {
+                zone: settings.time_zone(),
+                now: self.now,
+                user: self.user.name.clone(),
+                database: self.state.database.clone(),
+                settings,
+            },
+            parameters: self.parameters.clone(),
+            host: Arc::new(SessionHost { service: Arc::clone(&self.service), user: Arc::clone(&self.user) }),
+        })
+    }
+
+    pub fn plan(&self, plan: LogicalPlan) -> Result<Job> {
+        let mut settings = Arc::clone(&self.state.settings);
+        if let Some(directory) = &self.resources.directory {
+            Arc::<Settings>::make_mut(&mut settings).set(TRANSFORM_DIRECTORY, &directory.path().to_string_lossy());
+        }
+        self.service.engine.plan(plan, &settings)
+    }
+
+    pub fn query(&mut self, query: &Query) -> Result<Rows> {
+        let environment = self.environment()?;
+        let bound = bind::query(&environment, query)?;
+        Ok(Rows::of_job(bound.columns, self.plan(bound.plan)?, environment.snapshot))
+    }
+
+    /// As in Hive, EXPLAIN ANALYZE runs a write and then discards what it wrote.
+    pub fn explain(&mut self, statement: &Statement, analyze: bool) -> Result<Rows> {
+        let environment = self.environment()?;
+        let mut _staged = Vec::new();
+        let query = match statement {
+            Statement::Query(query) => Some(&**query),
+            Statement::Command(command) => match &**command {
+                Command::Definition(Definition::CreateTable(table)) => table.query.as_ref(),
+                _ => None,
+            },
+            _ => None,
+        };
+        let plan = match (statement, query) {
+            (_, Some(query)) => bind::query(&environment, query)?.plan,
+            (Statement::Insert(insert), _) => {
+                let writes = self.writes_of(&environment, bind::insert(&environment, insert)?.branches)?;
+                let plan;
+                (plan, _staged) = self.stage(&environment.snapshot, writes)?;
+                plan
+            }
+            (Statement::Modify(modify), _) => bail!(FeatureNotSupported, "EXPLAIN {} is not supported", modify.verb),
+            _ => return Rows::of_lines("Explain", ["No stages: this statement reads no data.".to_owned()]),
+        };
+        let job = self.plan(plan)?;
+        if analyze {
+            self.drain(&mut Rows::of_job(Vec::new(), job.clone(), environment.snapshot), None, |_, _| Ok(()))?;
+        }
+        Rows::of_lines("Explain", job.explain(analyze))
+    }
+}
+
+pub(super) fn explain_columns() -> Vec<Column> {
+    vec![Column::new("Explain", Type::String)]
+}
+
+/// Answers the binder's questions about the user and the server.
+struct SessionHost {
+    service: Arc<Service>,
+    user: Arc<User>,
+}
+
+impl Host for SessionHost {
+    fn check_read(&self, database: &str) -> Result<()> {
+        self.user.check_read(database)
+    }
+
+    fn check_transform(&self) -> Result<()> {
+        match self.service.caller {
+            Caller::Script => Ok(()),
+            Caller::Connections { allow_transform: true, .. } if self.user.is_admin() => Ok(()),
+            Caller::Connections { .. } => Err(error!(
+                InsufficientPrivilege,
+                "TRANSFORM runs a program on the server, so it needs an admin user and a server started with --allow-transform"
+            )),
+        }
+    }
+
+    fn system_table(&self, _database: Option<&str>, _name: &str) -> Result<Option<(Vec<Column>, RecordBatch)>> {
+        Ok(None)
+    }
+}

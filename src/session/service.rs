@@ -1,0 +1,106 @@
+//! What all sessions of a process share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use tokio::runtime::Runtime;
+use tokio::sync::Semaphore;
+
+use super::Registry;
+use crate::error::Result;
+use crate::plan::Engine;
+use crate::settings::{Settings, local_zone};
+use crate::users::UserStore;
+use crate::warehouse::{Boundary, Janitor, Staging, Warehouse};
+
+/// The stack of any thread that parses, plans or runs a query, all of which recurse. Only the
+/// part that is used takes memory.
+pub const STACK_BYTES: usize = 128 << 20;
+
+/// The share of the memory limit that earns one more large query the right to run.
+const BYTES_PER_LARGE_QUERY: usize = 512 << 20;
+
+pub struct ServiceOptions {
+    pub warehouse: PathBuf,
+    pub threads: usize,
+    pub memory_limit: usize,
+    pub caller: Caller,
+    /// What every session starts with.
+    pub settings: Settings,
+}
+
+/// Whose statements a process runs.
+#[derive(Clone, Debug)]
+pub enum Caller {
+    /// The person who started it, with all of that person's rights.
+    Script,
+    Connections { allow_local_files: Vec<PathBuf>, allow_transform: bool },
+}
+
+/// Totals since the start.
+#[derive(Debug, Default)]
+pub struct Metrics {
+    pub statements: AtomicU64,
+    pub failures: AtomicU64,
+    pub microseconds: AtomicU64,
+    pub bytes_read: AtomicU64,
+    pub rows_sent: AtomicU64,
+}
+
+pub struct Service {
+    pub warehouse: Arc<Warehouse>,
+    pub users: UserStore,
+    pub registry: Arc<Registry>,
+    pub metrics: Metrics,
+    pub(super) caller: Caller,
+    pub(super) settings: Settings,
+    pub(super) boundary: Arc<Boundary>,
+    pub(super) engine: Engine,
+    pub(super) workers: Runtime,
+    /// Large queries wait here, so that those that run have memory enough.
+    pub(super) admission: Arc<Semaphore>,
+    _spills: Arc<Staging>,
+    /// Last, so that its final sweep comes after everything else has let go.
+    pub(super) janitor: Janitor,
+}
+
+impl Service {
+    pub fn start(options: ServiceOptions) -> Result<Arc<Self>> {
+        let ServiceOptions { warehouse, threads, memory_limit, caller, mut settings } = options;
+        let warehouse = Warehouse::open(&warehouse)?;
+        let boundary = match &caller {
+            Caller::Script => Boundary::open(&warehouse),
+            Caller::Connections { allow_local_files, .. } => Boundary::confined(&warehouse, allow_local_files)?,
+        };
+        if settings.get("timezone").is_none() {
+            settings.assign("timezone", local_zone().name())?;
+        }
+        settings.set("hive.metastore.warehouse.dir", &warehouse.root().to_string_lossy());
+        let spills = warehouse.staging(warehouse.root())?;
+        let workers = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("worker")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        Ok(Arc::new(Self {
+            users: UserStore::new(warehouse.state_directory()),
+            registry: Arc::default(),
+            metrics: Metrics::default(),
+            caller,
+            settings,
+            boundary: Arc::new(boundary),
+            engine: Engine::new(threads, memory_limit, spills.path().to_owned())?,
+            workers,
+            admission: Arc::new(Semaphore::new((memory_limit / BYTES_PER_LARGE_QUERY).clamp(1, 2 * threads))),
+            _spills: spills,
+            janitor: Janitor::start(Arc::clone(&warehouse))?,
+            warehouse,
+        }))
+    }
+
+    pub(super) fn is_script(&self) -> bool {
+        matches!(self.caller, Caller::Script)
+    }
+}
