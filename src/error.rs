@@ -26,6 +26,10 @@ macro_rules! codes {
             pub fn sqlstate(self) -> &'static str {
                 match self { $(Self::$name => $state,)* }
             }
+
+            pub fn from_sqlstate(sqlstate: &str) -> Option<Self> {
+                match sqlstate { $($state => Some(Self::$name),)* _ => None }
+            }
         }
     };
 }
@@ -36,6 +40,7 @@ codes! {
     FeatureNotSupported = "0A000",
     CardinalityViolation = "21000",
     DataException = "22000",
+    StringDataRightTruncation = "22001",
     NumericValueOutOfRange = "22003",
     InvalidDatetimeFormat = "22007",
     DatetimeFieldOverflow = "22008",

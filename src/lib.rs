@@ -22,6 +22,7 @@ pub mod functions;
 pub mod sql;
 pub mod users;
 
+pub mod config;
 pub mod error;
 pub mod settings;
 pub mod types;

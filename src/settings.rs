@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::{bail, error};
 
 /// The PostgreSQL release that skep answers as.
@@ -127,6 +127,7 @@ impl Settings {
         let value = match parameter(&name) {
             Some(parameter) => parameter.check(value)?,
             None if name == HIVE_TIME_ZONE => java_zone(value)?.name().to_owned(),
+            None if name.starts_with("skep.") => return Err(unknown(&name)),
             None => value.to_owned(),
         };
         match (name.as_str(), value.as_str()) {
@@ -254,6 +255,11 @@ impl Parameter {
             ),
         })
     }
+}
+
+pub fn unknown(name: &str) -> Error {
+    let known = PARAMETERS.iter().map(|parameter| parameter.name);
+    error!(UndefinedObject, "unrecognized configuration parameter \"{name}\"").suggest(name, known)
 }
 
 pub fn on_off(value: bool) -> &'static str {

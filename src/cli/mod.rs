@@ -1,1 +1,143 @@
 //! Commands, flags and progress bars.
+
+mod demo;
+mod log;
+mod remote;
+mod script;
+mod serve;
+mod terminal;
+mod user;
+
+use std::future::Future;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::bail;
+use crate::config::{Size, default_memory_limit};
+use crate::error::{Error, Result};
+use crate::session::{Caller, STACK_BYTES, ServiceOptions};
+use crate::settings::Settings;
+
+const DEFAULT_WAREHOUSE: &str = "warehouse";
+/// Less than this cannot hold the batches of even a simple query.
+const MIN_MEMORY_LIMIT: usize = 1 << 20;
+
+/// Runs HiveQL over Hive warehouse files, as a script or as a PostgreSQL server.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    script: script::ScriptArguments,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a warehouse over the PostgreSQL protocol
+    Serve(serve::ServeArguments),
+    /// Make a small warehouse, run a job on it, and keep serving it
+    Demo(serve::ServeArguments),
+    /// Add, list and remove users, and set their passwords
+    User(user::UserArguments),
+    /// Print a script that completes skep's arguments in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The flags that a server and a script share.
+#[derive(Args)]
+struct EngineArguments {
+    /// The directory of the tables [default: ./warehouse]
+    #[arg(long, value_name = "DIR")]
+    warehouse: Option<PathBuf>,
+    /// Memory for all queries together, such as 4GB; past it they spill [default: half the machine's]
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<Size>,
+    /// Worker threads [default: one per core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+impl EngineArguments {
+    fn into_options(self, caller: Caller, settings: Settings) -> Result<ServiceOptions> {
+        let memory_limit = self.memory_limit.map_or_else(default_memory_limit, |size| size.0);
+        if memory_limit < MIN_MEMORY_LIMIT {
+            bail!(InvalidParameterValue, "a memory limit of {memory_limit} bytes is too small; give a unit, as in 4GB");
+        }
+        Ok(ServiceOptions {
+            warehouse: self.warehouse.unwrap_or_else(|| DEFAULT_WAREHOUSE.into()),
+            threads: self.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get),
+            memory_limit,
+            caller,
+            settings,
+        })
+    }
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // A dynamic-partition insert holds many files open. If this fails, the old limit stays.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+    let started = thread::Builder::new().name("skep".to_owned()).stack_size(STACK_BYTES).spawn(|| run(arguments));
+    match started.map(thread::JoinHandle::join) {
+        Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
+        Ok(Ok(Err(error))) => print_error(&error),
+        Err(error) => print_error(&error.into()),
+        // The panic has printed its own message.
+        Ok(Err(_)) => {}
+    }
+    ExitCode::FAILURE
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    match arguments.command {
+        None => script::run(arguments.script),
+        Some(Command::Serve(arguments)) => serve::run(arguments),
+        Some(Command::Demo(arguments)) => demo::run(arguments),
+        Some(Command::User(arguments)) => user::run(arguments),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "skep", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
+    }
+}
+
+fn print_error(error: &Error) {
+    terminal::say(format_args!("ERROR {}: {error}", error.code().sqlstate()));
+    error.remedy().inspect(|hint| terminal::say(format_args!("HINT: {hint}")));
+}
+
+/// A runtime for sockets and signals, on the calling thread.
+fn small_runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+/// Ready at the next SIGTERM or SIGINT. It must be made inside a runtime.
+fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Reads `K=V`.
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
+/// A variable that is set and not empty.
+fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

@@ -39,6 +39,8 @@ pub struct Status {
     pub application: String,
     pub transaction: TransactionStatus,
     pub is_active: bool,
+    /// Whether its transaction has written anything.
+    pub has_changes: bool,
     /// The statement that is running, or else the last one.
     pub query: Option<(Arc<str>, DateTime<Utc>)>,
     pub job: Option<Job>,
@@ -108,7 +110,7 @@ impl Backend {
     /// Whether ending the session would cut no work short.
     pub fn is_at_rest(&self) -> bool {
         let status = self.status.lock();
-        !status.is_active && status.transaction == TransactionStatus::Idle
+        !status.is_active && !status.has_changes
     }
 
     pub fn is_terminated(&self) -> bool {

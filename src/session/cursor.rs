@@ -1,6 +1,6 @@
 //! PREPARE, EXECUTE, DECLARE and FETCH.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::rows::Rows;
 use super::run::{Outcome, Run};
@@ -61,7 +61,7 @@ impl Run<'_> {
         let mut declared: Vec<_> = types.iter().map(|ty| Some(ty.postgres())).collect();
         declared.resize(parameter_count.max(types.len()), None);
         let statement = Some(statement.clone());
-        let prepared = Prepared { text: "".into(), expanded: None, statement, declared, description: OnceLock::new() };
+        let prepared = Prepared::new("", statement, declared);
         self.session.describe(&prepared, self.client)?;
         self.statements.insert(name.label().to_owned(), Arc::new(prepared));
         Ok("PREPARE".into())
@@ -102,7 +102,7 @@ impl Run<'_> {
         let mut rows = self.query(query)?;
         rows.binary = binary;
         let statement = Some(Statement::Query(query.clone().into()));
-        let prepared = Prepared { text: "".into(), expanded: None, statement, declared: Vec::new(), description: OnceLock::new() };
+        let prepared = Prepared::new("", statement, Vec::new());
         let mut portal = Portal::new(Arc::new(prepared), Vec::new(), Vec::new());
         portal.stage = Stage::Reading(rows.into());
         portal.lifetime = if hold { Lifetime::HeldIfCommitted } else { Lifetime::Transaction };

@@ -10,7 +10,7 @@ use crate::error::{Error, Location, OnPath, Result};
 use crate::types::raw_bytes;
 use crate::{bail, error, sql};
 
-const MAX_SOURCE_DEPTH: usize = 40;
+pub const MAX_SOURCE_DEPTH: usize = 40;
 
 impl Session {
     pub(super) fn check_script(&self, what: &str, hint: &str) -> Result<()> {
@@ -27,7 +27,7 @@ impl Run<'_> {
         if self.depth >= MAX_SOURCE_DEPTH {
             bail!(StatementTooComplex, "source is nested more than {MAX_SOURCE_DEPTH} levels deep");
         }
-        let script = fs::read_to_string(path).on_path("read", path.as_ref())?;
+        let script = raw_bytes::decode(&fs::read(path).on_path("read", path.as_ref())?).into_owned();
         for piece in sql::split(&script, self.state.settings.quoting())? {
             self.run_sourced(piece.text).map_err(|error| {
                 let line = line_of(&script, piece.offset + offset_of(piece.text, &error).unwrap_or(0));
@@ -98,6 +98,10 @@ pub(super) fn relocate(error: Error, sent: &str, parsed: Option<&str>) -> Error 
         (None, Some(found)) if offset >= same_start => found,
         _ => sent.floor_char_boundary(offset.min(same_start)),
     };
-    let column = sent[..offset].chars().rev().take_while(|character| *character != '\n').count() + 1;
-    error.relocate(Some(Location { line: line_of(sent, offset) as u64, column: column as u64 }))
+    error.relocate(Some(location_at(sent, offset)))
+}
+
+pub fn location_at(text: &str, offset: usize) -> Location {
+    let column = text[..offset].chars().rev().take_while(|character| *character != '\n').count() + 1;
+    Location { line: line_of(text, offset) as u64, column: column as u64 }
 }

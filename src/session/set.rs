@@ -43,9 +43,6 @@ impl Session {
         if name.is_empty() || name.contains(char::is_whitespace) {
             bail!(SyntaxError, "\"{name}\" is not the name of a setting");
         }
-        if lower.starts_with("skep.") && !is_known {
-            return Err(unknown_setting(name));
-        }
         if MODES.contains(&lower.as_str()) {
             self.state.local.push((lower.clone(), Arc::clone(&self.state.settings)));
         }
@@ -203,9 +200,4 @@ impl Run<'_> {
 pub(super) fn search_path(settings: &Settings) -> impl Iterator<Item = String> {
     let names = settings.effective("search_path").unwrap_or_default().split(',');
     names.map(|name| name.trim().trim_matches('"').to_lowercase()).filter(|name| !name.is_empty())
-}
-
-pub(super) fn unknown_setting(name: &str) -> crate::error::Error {
-    let known = settings::PARAMETERS.iter().map(|parameter| parameter.name);
-    error!(UndefinedObject, "unrecognized configuration parameter \"{name}\"").suggest(name, known)
 }

@@ -26,7 +26,9 @@ pub struct Prepared {
     pub(super) statement: Option<Statement>,
     /// The type that the client declared for each parameter, if it did.
     pub declared: Vec<Option<postgres_types::Type>>,
-    pub(super) description: OnceLock<Description>,
+    description: OnceLock<Description>,
+    /// The OIDs of the result's columns, once the client has been told them.
+    pub promised: OnceLock<Vec<u32>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,9 +71,8 @@ pub enum Completion {
 }
 
 impl Prepared {
-    /// What an earlier [`Session::describe`] told the client.
-    pub fn described(&self) -> Option<&Description> {
-        self.description.get()
+    pub(super) fn new(text: &str, statement: Option<Statement>, declared: Vec<Option<postgres_types::Type>>) -> Self {
+        Self { text: text.into(), expanded: None, statement, declared, description: OnceLock::new(), promised: OnceLock::new() }
     }
 
     fn locate(&self, error: Error) -> Error {
@@ -114,12 +115,12 @@ impl Session {
             }
             parsed.statement
         });
-        Ok(Arc::new(Prepared { text: text.into(), expanded, statement, declared, description: OnceLock::new() }))
+        Ok(Arc::new(Prepared { expanded, ..Prepared::new(text, statement, declared) }))
     }
 
     /// The types of a statement's parameters and result, as they were when first asked for.
     pub fn describe<'a>(&mut self, prepared: &'a Prepared, client: &mut dyn Client) -> Result<&'a Description> {
-        if let Some(description) = prepared.described() {
+        if let Some(description) = prepared.description.get() {
             return Ok(description);
         }
         let description = contain(|| Run::new(self, client, Vec::new()).describe(prepared));
@@ -195,6 +196,7 @@ impl Session {
             status.transaction = self.transaction_status();
             // Between Execute and Sync there is work that only Sync commits.
             status.is_active = running.is_some() || self.is_implicit();
+            status.has_changes = !self.state.changes.is_empty();
             status.job = None;
             if let Some(text) = running {
                 status.query = Some((Arc::clone(text), Utc::now()));

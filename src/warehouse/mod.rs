@@ -106,6 +106,12 @@ impl Warehouse {
         &self.state
     }
 
+    /// Fails if the catalog cannot be read.
+    pub fn check_health(&self) -> Result<()> {
+        fs::metadata(&self.state).on_path("open", &self.state)?;
+        self.catalog.version().map(drop)
+    }
+
     /// The latest committed state, with `changes` laid over it.
     pub fn snapshot(
         self: &Arc<Self>,

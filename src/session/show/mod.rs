@@ -9,7 +9,6 @@ use regex::RegexBuilder;
 use super::define::{find_database, find_table, matching_partitions};
 use super::rows::Rows;
 use super::run::Run;
-use super::set::unknown_setting;
 use crate::bind::Environment;
 use crate::error::Result;
 use crate::settings::{PARAMETERS, parameter};
@@ -88,7 +87,7 @@ impl Run<'_> {
         let settings = &self.state.settings;
         let mut rows = match name {
             Some(name) => {
-                let value = settings.effective(name).ok_or_else(|| unknown_setting(name))?;
+                let value = settings.effective(name).ok_or_else(|| crate::settings::unknown(name))?;
                 Rows::of_lines(parameter(name).map_or(name, |parameter| parameter.name), [value.to_owned()])?
             }
             None => {

@@ -1,0 +1,90 @@
+//! `skep serve`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use tracing::Level;
+
+use super::log::Log;
+use super::{EngineArguments, environment, small_runtime, stop_signal};
+use crate::config::Config;
+use crate::error::Result;
+use crate::session::{Caller, Service};
+use crate::warehouse::TrashPolicy;
+use crate::wire::{Server, ServerOptions};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:5432";
+pub const PASSWORD_VARIABLE: &str = "SKEP_PASSWORD";
+
+#[derive(Args)]
+#[command(after_help = "SKEP_PASSWORD sets the password of user skep. Without it, one is made and kept in the warehouse's .skep/password.")]
+pub struct ServeArguments {
+    #[command(flatten)]
+    pub engine: EngineArguments,
+    /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:5432]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// A TOML file of options; flags take the place of its keys
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Let LOCATION, LOAD DATA, COPY and INSERT OVERWRITE DIRECTORY reach this directory (repeatable)
+    #[arg(long, value_name = "DIR")]
+    allow_local_files: Vec<PathBuf>,
+    /// Let admins run programs on this machine with TRANSFORM
+    #[arg(long)]
+    allow_transform: bool,
+    /// Serve /metrics and /health over HTTP at this address
+    #[arg(long, value_name = "ADDR")]
+    metrics_listen: Option<String>,
+}
+
+/// A server that listens and does not yet answer.
+pub struct Started {
+    pub server: Server,
+    pub service: Arc<Service>,
+    pub log: Log,
+}
+
+pub fn run(arguments: ServeArguments) -> Result<()> {
+    let runtime = small_runtime()?;
+    let stop = runtime.block_on(async { stop_signal() })?;
+    let Started { server, service: _service, log: _log } = start(arguments, Level::INFO)?;
+    runtime.block_on(server.serve(stop))
+}
+
+pub fn start(arguments: ServeArguments, level: Level) -> Result<Started> {
+    let config = arguments.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    let settings = config.settings()?;
+    let log = Log::start(config.log_format, level)?;
+    let engine = EngineArguments {
+        warehouse: arguments.engine.warehouse.or(config.warehouse),
+        memory_limit: arguments.engine.memory_limit.or(config.memory_limit),
+        threads: arguments.engine.threads.or(config.threads),
+    };
+    let caller = Caller::Connections {
+        allow_local_files: [arguments.allow_local_files, config.allow_local_files].concat(),
+        allow_transform: arguments.allow_transform || config.allow_transform,
+    };
+    // Before the service starts, or its first sweep would follow the old policy.
+    let options = engine.into_options(caller, settings)?;
+    if arguments.config.is_some() {
+        let default = TrashPolicy::default();
+        crate::warehouse::Warehouse::open(&options.warehouse)?.set_trash_policy(TrashPolicy {
+            retention: config.trash.retention.map_or(default.retention, |time| time.0),
+            max_bytes: config.trash.max_size.map_or(default.max_bytes, |size| size.0 as u64),
+        })?;
+    }
+    let service = Service::start(options)?;
+    let options = ServerOptions {
+        listen: arguments.listen.or(config.listen).unwrap_or_else(|| DEFAULT_ADDRESS.to_owned()),
+        metrics_listen: arguments.metrics_listen.or(config.metrics_listen),
+        tls: config.tls,
+        password: environment(PASSWORD_VARIABLE),
+        max_connections: config.max_connections.unwrap_or(1000),
+        login_timeout: config.login_timeout.map_or(Duration::from_secs(10), |time| time.0),
+        shutdown_timeout: config.shutdown_timeout.map_or(Duration::from_secs(30), |time| time.0),
+    };
+    Ok(Started { server: Server::bind(Arc::clone(&service), options)?, service, log })
+}

@@ -1,0 +1,203 @@
+//! One connection's loop, and the simple query protocol.
+
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use pgwire::messages::response::{self, CommandComplete, EmptyQueryResponse, ReadyForQuery};
+use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
+
+use super::channel::{Channel, MAX_MESSAGE_BYTES, text_of};
+use super::login::log_in;
+use super::peer::Peer;
+use super::server::Shared;
+use crate::error::{Code, Error, Result};
+use crate::session::{Completion, Session, TransactionStatus, offset_of};
+use crate::settings::Settings;
+use crate::{bail, error, sql};
+
+/// The settings whose changes the client is told of.
+const REPORTED: &[&str] = &[
+    "application_name", "client_encoding", "DateStyle", "default_transaction_read_only", "in_hot_standby",
+    "integer_datetimes", "IntervalStyle", "is_superuser", "server_encoding", "server_version", "session_authorization",
+    "standard_conforming_strings", "TimeZone",
+];
+
+pub(super) struct Connection<'a> {
+    pub session: Session,
+    pub peer: &'a mut Peer,
+    /// The settings as the client last heard them.
+    reported: Option<Arc<Settings>>,
+    /// After an error in the extended protocol, everything up to Sync is ignored.
+    is_skipping: bool,
+}
+
+/// One of the `max_connections` places.
+struct Seat<'a>(&'a AtomicUsize);
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+pub fn serve(socket: TcpStream, server: &Shared) {
+    let address = socket.peer_addr().map(|address| address.to_string()).unwrap_or_default();
+    let Ok(channel) = Channel::new(socket) else { return };
+    let mut peer = Peer::new(channel);
+    if let Err(error) = converse(&mut peer, server) {
+        let error = peer.channel.backend.as_ref().filter(|backend| backend.is_terminated()).and_then(|backend| backend.check().err()).unwrap_or(error);
+        if error.code() != Code::ConnectionFailure {
+            tracing::warn!(address, sqlstate = error.code().sqlstate(), error = error.message(), "connection ended");
+            peer.channel.deadline = Some(Instant::now() + std::time::Duration::from_secs(1));
+            let _ = peer.send_error("FATAL", &error, None);
+        }
+    }
+    peer.channel.close();
+}
+
+fn converse(peer: &mut Peer, server: &Shared) -> Result<()> {
+    peer.channel.deadline = Instant::now().checked_add(server.login_timeout);
+    let Some(login) = log_in(&mut peer.channel, server)? else { return Ok(()) };
+    let taken = server.sessions.fetch_add(1, Ordering::Relaxed);
+    let _seat = Seat(&server.sessions);
+    if taken >= server.max_connections {
+        bail!(TooManyConnections, "sorry, too many clients already: max_connections is {}", server.max_connections);
+    }
+    let session = Session::open(&server.service, login.user, &login.database, &login.options)?;
+    let (backend, socket) = (Arc::clone(session.backend()), Arc::downgrade(peer.channel.socket()));
+    backend.on_terminate(move || drop(socket.upgrade().map(|socket| socket.shutdown(Shutdown::Read))));
+    peer.channel.send(&BackendKeyData::new(backend.pid, SecretKey::I32(backend.secret)))?;
+    peer.channel.backend = Some(backend);
+    Connection { session, peer, reported: None, is_skipping: false }.run()
+}
+
+impl Connection<'_> {
+    fn run(&mut self) -> Result<()> {
+        self.ready()?;
+        loop {
+            let frame = self.next_message()?;
+            let outcome = match frame[0] {
+                b'X' => return Ok(()),
+                b'S' => {
+                    self.is_skipping = false;
+                    let outcome = self.session.sync(self.peer);
+                    self.finish(outcome.map_err(Failure::from))
+                }
+                // What follows a COPY that has failed.
+                b'd' | b'c' | b'f' => Ok(()),
+                b'Q' | b'F' | b'H' | b'P' | b'B' | b'D' | b'E' | b'C' if self.is_skipping => Ok(()),
+                b'H' => self.peer.channel.flush(),
+                b'Q' => {
+                    let outcome = text_of(&frame, 0).map_err(Failure::from).and_then(|text| self.simple_query(text));
+                    self.finish(outcome)
+                }
+                b'F' => self.finish(Err(error!(FeatureNotSupported, "the function call message is not supported").into())),
+                b'P' | b'B' | b'D' | b'E' | b'C' => self.extended(frame).or_else(|failure| {
+                    self.is_skipping = true;
+                    self.report(failure).and_then(|()| self.peer.channel.flush())
+                }),
+                other => bail!(ProtocolViolation, "invalid frontend message type {other}"),
+            };
+            outcome?;
+        }
+    }
+
+    fn next_message(&mut self) -> Result<bytes::BytesMut> {
+        let in_transaction = self.session.transaction_status() != TransactionStatus::Idle;
+        let patience = self.session.settings().limit("idle_in_transaction_session_timeout").filter(|_| in_transaction);
+        self.peer.channel.deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+        let frame = self.peer.channel.read_frame(true, MAX_MESSAGE_BYTES).map_err(|error| match error.code() {
+            Code::QueryCanceled => error!(IdleInTransactionSessionTimeout, "terminating connection due to idle-in-transaction timeout"),
+            _ => error,
+        })?;
+        self.peer.channel.deadline = None;
+        self.session.backend().forget_cancel();
+        self.session.backend().check().map(|()| frame)
+    }
+
+    /// Each statement's result is sent before the next starts, and the first error ends them all.
+    fn simple_query(&mut self, text: &str) -> Result<(), Failure> {
+        let pieces = sql::split(text, self.session.settings().quoting()).map_err(|error| Failure::at(error, text))?;
+        if pieces.is_empty() {
+            self.complete(Completion::Empty)?;
+        }
+        for (index, piece) in pieces.iter().enumerate() {
+            let is_last = index + 1 == pieces.len();
+            self.peer.describes_rows = true;
+            let completion = self.session.run(piece.text, is_last, self.peer).map_err(|error| {
+                let failure = Failure::at(error, piece.text);
+                Failure { position: failure.position.map(|at| at + text[..piece.offset].chars().count()), ..failure }
+            })?;
+            self.complete(completion)?;
+            if !is_last {
+                self.peer.channel.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn complete(&mut self, completion: Completion) -> Result<()> {
+        self.peer.end_rows()?;
+        match completion {
+            Completion::Done(tag) => self.peer.channel.send(&CommandComplete::new(tag)),
+            Completion::Suspended => self.peer.channel.send(&PortalSuspended::new()),
+            Completion::Empty => self.peer.channel.send(&EmptyQueryResponse::new()),
+        }
+    }
+
+    fn finish(&mut self, outcome: Result<(), Failure>) -> Result<()> {
+        outcome.or_else(|failure| self.report(failure))?;
+        self.ready()
+    }
+
+    /// Tells the client of an error, unless it ends the connection.
+    fn report(&mut self, Failure { error, position }: Failure) -> Result<()> {
+        self.session.fail();
+        self.peer.abandon();
+        if matches!(error.code(), Code::ConnectionFailure | Code::AdminShutdown) {
+            return Err(error);
+        }
+        self.peer.send_error("ERROR", &error, position)
+    }
+
+    fn ready(&mut self) -> Result<()> {
+        let settings = Arc::clone(self.session.settings());
+        let before = self.reported.replace(Arc::clone(&settings));
+        if !before.as_ref().is_some_and(|before| Arc::ptr_eq(before, &settings)) {
+            for name in REPORTED {
+                let value = settings.effective(name);
+                if before.as_ref().is_none_or(|before| before.effective(name) != value) {
+                    let value = value.unwrap_or_default().replace('\0', "");
+                    self.peer.channel.send(&ParameterStatus::new((*name).to_owned(), value))?;
+                }
+            }
+        }
+        self.peer.channel.send(&ReadyForQuery::new(match self.session.transaction_status() {
+            TransactionStatus::Idle => response::TransactionStatus::Idle,
+            TransactionStatus::Open => response::TransactionStatus::Transaction,
+            TransactionStatus::Failed => response::TransactionStatus::Error,
+        }))?;
+        self.peer.channel.flush()
+    }
+}
+
+/// An error, and the character of the client's text that it points at, counted from 1.
+pub(super) struct Failure {
+    error: Error,
+    position: Option<usize>,
+}
+
+impl Failure {
+    pub fn at(error: Error, text: &str) -> Self {
+        Self { position: offset_of(text, &error).map(|offset| text[..offset].chars().count() + 1), error }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, position: None }
+    }
+}
