@@ -72,13 +72,21 @@ impl Config {
                 toml::Value::Integer(number) => settings.assign(name, &number.to_string()),
                 toml::Value::Boolean(flag) => settings.assign(name, &flag.to_string()),
                 // TOML reads `a.b = 1` as a table `a`.
-                toml::Value::Table(table) => table.iter().try_for_each(|(key, value)| assign(settings, &format!("{name}.{key}"), value)),
-                _ => Err(error!(ConfigFileError, "{name} must be a string, a whole number, true or false")),
+                toml::Value::Table(table) => table
+                    .iter()
+                    .try_for_each(|(key, value)| assign(settings, &format!("{name}.{key}"), value)),
+                _ => Err(error!(
+                    ConfigFileError,
+                    "{name} must be a string, a whole number, true or false"
+                )),
             }
         }
         let mut settings = Settings::default();
         for (name, value) in &self.settings {
-            if !name.contains('.') && !value.is_table() && crate::settings::parameter(name).is_none() {
+            if !name.contains('.')
+                && !value.is_table()
+                && crate::settings::parameter(name).is_none()
+            {
                 return Err(crate::settings::unknown(name).within("[settings]"));
             }
             assign(&mut settings, name, value).map_err(|error| error.within("[settings]"))?;
@@ -98,9 +106,13 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, String> {
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let unit = unit.to_lowercase();
-        let power = ["", "k", "m", "g", "t"].iter().position(|prefix| ["", "b", "ib"].iter().any(|suffix| format!("{prefix}{suffix}") == unit));
+        let power = ["", "k", "m", "g", "t"].iter().position(|prefix| {
+            ["", "b", "ib"].iter().any(|suffix| format!("{prefix}{suffix}") == unit)
+        });
         match (number.trim().parse::<f64>(), power) {
-            (Ok(number), Some(power)) if number >= 0.0 => Ok(Self((number * 1024_f64.powi(power as i32)) as usize)),
+            (Ok(number), Some(power)) if number >= 0.0 => {
+                Ok(Self((number * 1024_f64.powi(power as i32)) as usize))
+            }
             _ => Err(format!("\"{text}\" is not a size such as 512MB or 4GB")),
         }
     }
@@ -123,14 +135,19 @@ impl TryFrom<String> for Time {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        parse_duration(&text).map(Self).ok_or_else(|| format!("\"{text}\" is not a time such as 30s, 10min, 12h or 3d"))
+        parse_duration(&text)
+            .map(Self)
+            .ok_or_else(|| format!("\"{text}\" is not a time such as 30s, 10min, 12h or 3d"))
     }
 }
 
 /// Half of the memory of the machine, or of the container if it has less.
 pub fn default_memory_limit() -> usize {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let machine = read("/proc/meminfo").split_whitespace().nth(1).and_then(|kilobytes| kilobytes.parse::<usize>().ok());
+    let machine = read("/proc/meminfo")
+        .split_whitespace()
+        .nth(1)
+        .and_then(|kilobytes| kilobytes.parse::<usize>().ok());
     let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
     let container = limits.into_iter().filter_map(|path| read(path).trim().parse().ok());
     container.fold(machine.map_or(8 << 30, |kilobytes| kilobytes * 1024), usize::min) / 2

@@ -158,6 +158,26 @@ impl Error {
         self
     }
 
+    /// Hints at the candidate that is nearest to `name`, if it is near enough to be a slip.
+    #[must_use]
+    pub fn suggest<T: AsRef<str>>(
+        self,
+        name: &str,
+        candidates: impl IntoIterator<Item = T>,
+    ) -> Self {
+        let distance = |candidate: &T| {
+            let whole = candidate.as_ref().to_lowercase();
+            let bare = whole.rsplit('.').next().unwrap_or_default();
+            strsim::osa_distance(name, bare).min(strsim::osa_distance(name, &whole))
+        };
+        match candidates.into_iter().min_by_key(distance) {
+            Some(nearest) if distance(&nearest) <= (name.chars().count() / 2).min(4) => {
+                self.hint(format!("Did you mean {}?", nearest.as_ref()))
+            }
+            _ => self,
+        }
+    }
+
     /// Points at the start of `span`, unless the error already points somewhere more exact.
     #[must_use]
     pub fn at(mut self, span: Span) -> Self {

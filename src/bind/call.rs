@@ -4,7 +4,6 @@ use itertools::Itertools;
 
 use super::scope::Frame;
 use super::step::Step;
-use super::suggest::with_nearest;
 use super::{Binder, Macro, literal};
 use crate::error::Result;
 use crate::functions::{self, Kind};
@@ -48,7 +47,7 @@ impl<'a> Binder<'a> {
                 routines.macros.keys().chain(routines.aliases.keys()).map(String::as_str);
             let known = functions::all().map(|function| function.name).chain(declared);
             let error = error!(UndefinedFunction, "function {name} does not exist").at(name.span);
-            return Err(with_nearest(error, &name.name, known));
+            return Err(error.suggest(&name.name, known));
         };
         Ok(match function.kind() {
             Kind::Scalar => Callee::Scalar(function.name),

@@ -9,7 +9,6 @@ use itertools::Itertools;
 
 use super::relation::{Field, Relation, Visibility, filter, limit};
 use super::scope::Frame;
-use super::suggest::with_nearest;
 use super::{Binder, literal};
 use crate::error::Result;
 use crate::plan::{self, ScanColumn};
@@ -119,7 +118,7 @@ impl Binder<'_> {
                 known.push(format!("{}.{}", other.name, name.name));
             }
         }
-        Err(with_nearest(error, &name.name, known))
+        Err(error.suggest(&name.name, known))
     }
 
     fn system_table(&mut self, name: &Name) -> Result<Option<Relation>> {

@@ -8,9 +8,8 @@ use itertools::Itertools;
 use super::guard::require;
 use super::relation::{Field, Relation};
 use super::scope::Frame;
-use super::suggest::with_nearest;
 use super::{Binder, BoundQuery, Environment, literal, storage};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::formats::Storage;
 use crate::plan::Shared;
 use crate::settings::Quoting;
@@ -92,7 +91,7 @@ pub(super) fn supplied(columns: &[Column], named: &[Ident]) -> Result<Vec<Column
         columns.iter().find(|column| column.name == name.name).cloned().ok_or_else(|| {
             let error =
                 error!(UndefinedColumn, "there is no column {} to write", name.name).at(name.span);
-            with_nearest(error, &name.name, columns.iter().map(|column| &column.name))
+            error.suggest(&name.name, columns.iter().map(|column| &column.name))
         })
     };
     if named.is_empty() { Ok(columns.to_vec()) } else { named.iter().map(find).collect() }
@@ -191,7 +190,7 @@ impl Binder<'_> {
         if let Some((name, _)) = given.iter().find(|(name, _)| !is_key(name)) {
             let error =
                 error!(UndefinedColumn, "{} is not a partition key of {}", name.name, table.name);
-            return Err(with_nearest(
+            return Err(Error::suggest(
                 error.at(name.span),
                 &name.name,
                 table.partition_keys.iter().map(|key| &key.name),

@@ -28,7 +28,6 @@ mod set_operation;
 mod step;
 mod storage;
 mod subquery;
-mod suggest;
 mod transform;
 mod values;
 mod window;

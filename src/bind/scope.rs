@@ -11,7 +11,6 @@ use super::from::VIRTUAL_COLUMNS;
 use super::group_by::Grouping;
 use super::relation::{Field, is_named};
 use super::step::Step;
-use super::suggest::with_nearest;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::sql::ast::{self, ExprKind, Ident};
@@ -283,7 +282,7 @@ impl Binder<'_> {
             qualifier.last().filter(|_| !fields().any(|field| field.is_under(qualifier)))
         {
             let error = error!(UndefinedTable, "FROM has no table or column {}", table.name);
-            return with_nearest(
+            return Error::suggest(
                 error.at(path[0].span),
                 &table.name,
                 fields().filter_map(|f| f.table.as_ref()),
@@ -296,6 +295,6 @@ impl Binder<'_> {
         });
         let aliases = self.frame.aliases.iter().map(|(alias, _)| alias.clone());
         let error = error!(UndefinedColumn, "column {written} does not exist").at(path[0].span);
-        with_nearest(error, name, columns.chain(aliases))
+        error.suggest(name, columns.chain(aliases))
     }
 }

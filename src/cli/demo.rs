@@ -20,7 +20,10 @@ pub fn run(mut arguments: ServeArguments) -> Result<()> {
     let scratch = tempfile::Builder::new().prefix("skep-demo-").tempdir()?;
     arguments.engine.warehouse.get_or_insert_with(|| scratch.path().to_owned());
     // A PostgreSQL server may well have the usual port.
-    arguments.listen.get_or_insert_with(|| if TcpListener::bind(DEFAULT_ADDRESS).is_ok() { DEFAULT_ADDRESS } else { "127.0.0.1:0" }.to_owned());
+    arguments.listen.get_or_insert_with(|| {
+        if TcpListener::bind(DEFAULT_ADDRESS).is_ok() { DEFAULT_ADDRESS } else { "127.0.0.1:0" }
+            .to_owned()
+    });
     let Started { server, service, log: _log } = serve::start(arguments, Level::WARN)?;
 
     let mut address = server.address()?;
@@ -35,7 +38,10 @@ pub fn run(mut arguments: ServeArguments) -> Result<()> {
             (service.users.generated_password()?, format!("$(cat '{path}')"))
         }
     };
-    say(format_args!("Cutting an hour of web logs down to the first row of each funnel step, in {}\n", service.warehouse.root().display()));
+    say(format_args!(
+        "Cutting an hour of web logs down to the first row of each funnel step, in {}\n",
+        service.warehouse.root().display()
+    ));
     runtime.block_on(async {
         let job = tokio::task::spawn_blocking(move || run_job(address, &password, &whereabouts));
         let mut outcome = Ok(());
@@ -51,14 +57,24 @@ pub fn run(mut arguments: ServeArguments) -> Result<()> {
 
 fn run_job(address: SocketAddr, password: &str, whereabouts: &str) -> Result<()> {
     let mut config = tokio_postgres::Config::new();
-    config.hostaddr(address.ip()).host(address.ip().to_string()).port(address.port()).user(FIRST_USER).password(password);
+    config
+        .hostaddr(address.ip())
+        .host(address.ip().to_string())
+        .port(address.port())
+        .user(FIRST_USER)
+        .password(password);
     let mut options = script_options(true);
     options.push(("hivevar:SRCTIME".to_owned(), HOUR.to_owned()));
     let mut terminal = Terminal::new(false);
-    let script = Script { name: Some("demo.sql".to_owned()), text: include_str!("demo.sql").to_owned() };
+    let script =
+        Script { name: Some("demo.sql".to_owned()), text: include_str!("demo.sql").to_owned() };
     script.run(&mut Remote::connect(config, &options)?, &mut terminal)?;
 
-    let psql = format!("PGPASSWORD={whereabouts} psql -h {} -p {} -U {FIRST_USER} -d default", address.ip(), address.port());
+    let psql = format!(
+        "PGPASSWORD={whereabouts} psql -h {} -p {} -U {FIRST_USER} -d default",
+        address.ip(),
+        address.port()
+    );
     for line in ["", "The server keeps running until Ctrl-C. Connect with:", "", &psql] {
         terminal.print_row([Some(line)])?;
     }

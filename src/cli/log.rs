@@ -42,7 +42,10 @@ impl Log {
             }
         })?;
         let queue = Queue(sender.clone());
-        let builder = tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(move || queue.clone());
+        let builder = tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_target(false)
+            .with_writer(move || queue.clone());
         match format {
             LogFormat::Text => builder.init(),
             LogFormat::Json => builder.json().flatten_event(true).init(),

@@ -30,7 +30,12 @@ const MIN_MEMORY_LIMIT: usize = 1 << 20;
 
 /// Runs HiveQL over Hive warehouse files, as a script or as a PostgreSQL server.
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+#[command(
+    version,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -68,11 +73,17 @@ impl EngineArguments {
     fn into_options(self, caller: Caller, settings: Settings) -> Result<ServiceOptions> {
         let memory_limit = self.memory_limit.map_or_else(default_memory_limit, |size| size.0);
         if memory_limit < MIN_MEMORY_LIMIT {
-            bail!(InvalidParameterValue, "a memory limit of {memory_limit} bytes is too small; give a unit, as in 4GB");
+            bail!(
+                InvalidParameterValue,
+                "a memory limit of {memory_limit} bytes is too small; give a unit, as in 4GB"
+            );
         }
         Ok(ServiceOptions {
             warehouse: self.warehouse.unwrap_or_else(|| DEFAULT_WAREHOUSE.into()),
-            threads: self.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get),
+            threads: self
+                .threads
+                .or_else(|| thread::available_parallelism().ok())
+                .map_or(1, NonZeroUsize::get),
             memory_limit,
             caller,
             settings,
@@ -86,7 +97,10 @@ pub fn main() -> ExitCode {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
-    let started = thread::Builder::new().name("skep".to_owned()).stack_size(STACK_BYTES).spawn(|| run(arguments));
+    let started = thread::Builder::new()
+        .name("skep".to_owned())
+        .stack_size(STACK_BYTES)
+        .spawn(|| run(arguments));
     match started.map(thread::JoinHandle::join) {
         Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
         Ok(Ok(Err(error))) => print_error(&error),
@@ -123,7 +137,8 @@ fn small_runtime() -> Result<tokio::runtime::Runtime> {
 
 /// Ready at the next SIGTERM or SIGINT. It must be made inside a runtime.
 fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -134,7 +149,9 @@ fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
 
 /// Reads `K=V`.
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("expected NAME=VALUE")
 }
 
 /// A variable that is set and not empty.

@@ -72,20 +72,38 @@ pub fn run(arguments: ScriptArguments) -> Result<()> {
 
     let mut options = script_options(!arguments.silent);
     options.extend(arguments.hiveconf);
-    options.extend(arguments.hivevar.into_iter().map(|(name, value)| (format!("hivevar:{name}"), value)));
+    options.extend(
+        arguments.hivevar.into_iter().map(|(name, value)| (format!("hivevar:{name}"), value)),
+    );
     let mut terminal = Terminal::new(arguments.silent);
     let outcome = match &arguments.url {
         Some(url) => {
-            let mut remote = Remote::connect(super::remote::configure(url, arguments.database.as_deref())?, &options)?;
-            scripts.iter().try_for_each(|script| script.run(&mut remote, &mut terminal)).and_then(|()| remote.finish())
+            let mut remote = Remote::connect(
+                super::remote::configure(url, arguments.database.as_deref())?,
+                &options,
+            )?;
+            scripts
+                .iter()
+                .try_for_each(|script| script.run(&mut remote, &mut terminal))
+                .and_then(|()| remote.finish())
         }
         None => {
-            let service = Service::start(arguments.engine.into_options(Caller::Script, Settings::default())?)?;
+            let service = Service::start(
+                arguments.engine.into_options(Caller::Script, Settings::default())?,
+            )?;
             let user = User::admin(&environment("USER").unwrap_or_else(|| FIRST_USER.to_owned()));
-            let mut session = Session::open(&service, user, arguments.database.as_deref().unwrap_or_default(), &options)?;
+            let mut session = Session::open(
+                &service,
+                user,
+                arguments.database.as_deref().unwrap_or_default(),
+                &options,
+            )?;
             stop_on_signal(Arc::clone(session.backend()))?;
-            let outcome = scripts.iter().try_for_each(|script| script.run(&mut session, &mut terminal));
-            outcome.and_then(|()| if session.backend().is_at_rest() { Ok(()) } else { Err(never_committed()) })
+            let outcome =
+                scripts.iter().try_for_each(|script| script.run(&mut session, &mut terminal));
+            outcome.and_then(|()| {
+                if session.backend().is_at_rest() { Ok(()) } else { Err(never_committed()) }
+            })
         }
     };
     let settled = terminal.settle();
@@ -94,20 +112,32 @@ pub fn run(arguments: ScriptArguments) -> Result<()> {
 
 /// The settings that make a session behave as the `hive` command does.
 pub fn script_options(shows_progress: bool) -> Vec<(String, String)> {
-    let options = [("skep.quoting", "hive"), ("skep.output", "hive"), ("skep.progress", crate::settings::on_off(shows_progress))];
+    let options = [
+        ("skep.quoting", "hive"),
+        ("skep.output", "hive"),
+        ("skep.progress", crate::settings::on_off(shows_progress)),
+    ];
     options.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
 }
 
 pub fn never_committed() -> Error {
-    error!(ActiveSqlTransaction, "the script ended inside a transaction, which is rolled back").hint("End it with COMMIT.")
+    error!(ActiveSqlTransaction, "the script ended inside a transaction, which is rolled back")
+        .hint("End it with COMMIT.")
 }
 
 impl Script {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
-        let read = if path == "-" { std::io::stdin().read_to_end(&mut bytes) } else { fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)) };
+        let read = if path == "-" {
+            std::io::stdin().read_to_end(&mut bytes)
+        } else {
+            fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
+        };
         read.on_path("read", path)?;
-        Ok(Self { name: Some(path.display().to_string()), text: raw_bytes::decode(&bytes).into_owned() })
+        Ok(Self {
+            name: Some(path.display().to_string()),
+            text: raw_bytes::decode(&bytes).into_owned(),
+        })
     }
 
     pub fn run(&self, runner: &mut impl Runner, terminal: &mut Terminal) -> Result<()> {
@@ -123,14 +153,31 @@ impl Script {
         let within = offset_of(piece.text, &error);
         let offset = piece.offset + within.unwrap_or(0);
         let line = line_of(&self.text, offset);
-        let place = self.name.as_ref().map_or_else(|| format!("line {line}"), |name| format!("{name}, line {line}"));
+        let place = self
+            .name
+            .as_ref()
+            .map_or_else(|| format!("line {line}"), |name| format!("{name}, line {line}"));
         if within.is_none() {
             return error.within(place).relocate(None);
         }
-        let before: Vec<char> = self.text[..offset].chars().rev().take_while(|character| *character != '\n').collect();
-        let shown = before.iter().take(60).rev().map(|character| if *character == '\t' { ' ' } else { *character }).collect::<String>();
-        let after = self.text[offset..].chars().take_while(|character| !['\r', '\n'].contains(character)).take(40).collect::<String>();
-        let message = format!("{place}, column {}: {error}\n  {shown}{after}\n  {}^", before.len() + 1, " ".repeat(shown.chars().count()));
+        let before: Vec<char> =
+            self.text[..offset].chars().rev().take_while(|character| *character != '\n').collect();
+        let shown = before
+            .iter()
+            .take(60)
+            .rev()
+            .map(|character| if *character == '\t' { ' ' } else { *character })
+            .collect::<String>();
+        let after = self.text[offset..]
+            .chars()
+            .take_while(|character| !['\r', '\n'].contains(character))
+            .take(40)
+            .collect::<String>();
+        let message = format!(
+            "{place}, column {}: {error}\n  {shown}{after}\n  {}^",
+            before.len() + 1,
+            " ".repeat(shown.chars().count())
+        );
         error.remedy().into_iter().fold(Error::new(error.code(), message), Error::hint)
     }
 }

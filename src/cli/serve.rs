@@ -19,7 +19,9 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:5432";
 pub const PASSWORD_VARIABLE: &str = "SKEP_PASSWORD";
 
 #[derive(Args)]
-#[command(after_help = "SKEP_PASSWORD sets the password of user skep. Without it, one is made and kept in the warehouse's .skep/password.")]
+#[command(
+    after_help = "SKEP_PASSWORD sets the password of user skep. Without it, one is made and kept in the warehouse's .skep/password."
+)]
 pub struct ServeArguments {
     #[command(flatten)]
     pub engine: EngineArguments,

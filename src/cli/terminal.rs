@@ -27,10 +27,18 @@ pub fn say(line: impl Display) {
 
 impl Terminal {
     pub fn new(is_silent: bool) -> Self {
-        Self { out: BufWriter::with_capacity(64 << 10, io::stdout()), is_silent, bar: None, shape: None }
+        Self {
+            out: BufWriter::with_capacity(64 << 10, io::stdout()),
+            is_silent,
+            bar: None,
+            shape: None,
+        }
     }
 
-    pub fn print_row<'a>(&mut self, fields: impl IntoIterator<Item = Option<&'a str>>) -> Result<()> {
+    pub fn print_row<'a>(
+        &mut self,
+        fields: impl IntoIterator<Item = Option<&'a str>>,
+    ) -> Result<()> {
         let line = fields.into_iter().map(|field| field.unwrap_or("NULL")).join("\t");
         writeln!(self.out, "{line}").map_err(cannot_print)
     }
@@ -65,12 +73,17 @@ impl Client for Terminal {
         let Some(shape) = &self.shape else { return Ok(()) };
         let zone = shape.settings.time_zone();
         let columns = batch.columns().iter().zip(&shape.columns);
-        let printers: Vec<_> = columns.map(|(array, column)| Printer::new(array, &column.ty, zone)).collect();
+        let printers: Vec<_> =
+            columns.map(|(array, column)| Printer::new(array, &column.ty, zone)).collect();
         let mut text = Vec::new();
         for row in 0..batch.num_rows() {
             for (index, printer) in printers.iter().enumerate() {
                 text.extend((index > 0).then_some(b'\t'));
-                if printer.is_null(row) { text.extend_from_slice(b"NULL") } else { printer.write(row, &mut text) }
+                if printer.is_null(row) {
+                    text.extend_from_slice(b"NULL")
+                } else {
+                    printer.write(row, &mut text)
+                }
             }
             text.push(b'\n');
         }
@@ -87,8 +100,11 @@ impl Client for Terminal {
         self.out.flush().map_err(cannot_print)?;
         if let Some(progress) = progress.filter(|_| !self.is_silent && io::stderr().is_terminal()) {
             let bar = self.bar.get_or_insert_with(|| {
-                let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {bytes} of {total_bytes}  {msg}  {elapsed}");
-                ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                let style = ProgressStyle::with_template(
+                    "{bar:30} {percent:>3}%  {bytes} of {total_bytes}  {msg}  {elapsed}",
+                );
+                ProgressBar::new(0)
+                    .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             });
             bar.set_length(progress.bytes_total);
             bar.set_position(progress.bytes_read);

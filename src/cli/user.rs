@@ -16,7 +16,9 @@ use crate::warehouse::Warehouse;
 use crate::{bail, error};
 
 #[derive(Args)]
-#[command(after_help = "A password is read from the first line of stdin, or asked for on a terminal. A change applies from the user's next login.")]
+#[command(
+    after_help = "A password is read from the first line of stdin, or asked for on a terminal. A change applies from the user's next login."
+)]
 pub struct UserArguments {
     /// The directory of the tables
     #[arg(long, value_name = "DIR", default_value = DEFAULT_WAREHOUSE, global = true)]
@@ -55,11 +57,23 @@ pub fn run(arguments: UserArguments) -> Result<()> {
                 bail!(InvalidName, "a user's name cannot be empty or hold a control character");
             }
             if role == Role::Admin && !databases.is_empty() {
-                bail!(InvalidParameterValue, "an admin cannot be limited to some databases; use --role read-write");
+                bail!(
+                    InvalidParameterValue,
+                    "an admin cannot be limited to some databases; use --role read-write"
+                );
             }
-            settings.iter().try_for_each(|(name, value)| Settings::default().assign(name, value))?;
-            let databases = (!databases.is_empty()).then(|| databases.iter().map(|name| name.to_lowercase()).collect());
-            let user = User { name: name.clone(), role, databases, settings: settings.into_iter().collect(), verifier: Some(read_password()?) };
+            settings
+                .iter()
+                .try_for_each(|(name, value)| Settings::default().assign(name, value))?;
+            let databases = (!databases.is_empty())
+                .then(|| databases.iter().map(|name| name.to_lowercase()).collect());
+            let user = User {
+                name: name.clone(),
+                role,
+                databases,
+                settings: settings.into_iter().collect(),
+                verifier: Some(read_password()?),
+            };
             store.update(|users| match users.insert(name.clone(), user) {
                 Some(_) => Err(error!(DuplicateObject, "user {name} already exists")),
                 None => Ok(()),
@@ -67,14 +81,32 @@ pub fn run(arguments: UserArguments) -> Result<()> {
         }
         Action::Password { name } => {
             let verifier = Some(read_password()?);
-            store.update(|users| users.get_mut(&name).map(|user| user.verifier = verifier).ok_or_else(|| no_user(&name)))
+            store.update(|users| {
+                users
+                    .get_mut(&name)
+                    .map(|user| user.verifier = verifier)
+                    .ok_or_else(|| no_user(&name))
+            })
         }
-        Action::Remove { name } if name == FIRST_USER => bail!(InsufficientPrivilege, "user {FIRST_USER} cannot be removed"),
-        Action::Remove { name } => store.update(|users| users.remove(&name).map(drop).ok_or_else(|| no_user(&name))),
+        Action::Remove { name } if name == FIRST_USER => {
+            bail!(InsufficientPrivilege, "user {FIRST_USER} cannot be removed")
+        }
+        Action::Remove { name } => {
+            store.update(|users| users.remove(&name).map(drop).ok_or_else(|| no_user(&name)))
+        }
         Action::List => store.users()?.values().try_for_each(|user| {
-            let databases = user.databases.as_ref().map_or_else(|| "*".to_owned(), |names| names.iter().join(","));
-            let settings = user.settings.iter().map(|(name, value)| format!("{name}={value}")).join(" ");
-            Ok(writeln!(io::stdout(), "{}\t{}\t{databases}\t{settings}", user.name, user.role.name())?)
+            let databases = user
+                .databases
+                .as_ref()
+                .map_or_else(|| "*".to_owned(), |names| names.iter().join(","));
+            let settings =
+                user.settings.iter().map(|(name, value)| format!("{name}={value}")).join(" ");
+            Ok(writeln!(
+                io::stdout(),
+                "{}\t{}\t{databases}\t{settings}",
+                user.name,
+                user.role.name()
+            )?)
         }),
     }
 }
@@ -95,5 +127,6 @@ fn read_password() -> Result<Verifier> {
     if is_typed {
         echo("echo")?;
     }
-    Verifier::new(&line?.unwrap_or_default()).map_err(|error| error.hint("Give it on the first line of stdin."))
+    Verifier::new(&line?.unwrap_or_default())
+        .map_err(|error| error.hint("Give it on the first line of stdin."))
 }

@@ -129,7 +129,9 @@ impl Backend {
             return Err(error!(QueryCanceled, "canceling statement due to user request"));
         }
         match *pending {
-            Some(_) => Err(error!(AdminShutdown, "terminating connection due to administrator command")),
+            Some(_) => {
+                Err(error!(AdminShutdown, "terminating connection due to administrator command"))
+            }
             None => Ok(()),
         }
     }

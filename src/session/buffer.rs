@@ -48,12 +48,16 @@ impl Buffer {
 pub(super) fn is_small(insert: &Insert) -> bool {
     fn reads_nothing(expr: &ast::Expr) -> bool {
         use ast::ExprKind::{ArrayOf, Exists, Subquery};
-        !matches!(expr.kind, Subquery(_) | Exists(_) | ArrayOf(_)) && expr.children().into_iter().all(reads_nothing)
+        !matches!(expr.kind, Subquery(_) | Exists(_) | ArrayOf(_))
+            && expr.children().into_iter().all(reads_nothing)
     }
     let [branch] = insert.branches.as_slice() else { return false };
-    let is_append = !branch.overwrite && matches!(branch.destination, ast::Destination::Table { if_not_exists: false, .. });
+    let is_append = !branch.overwrite
+        && matches!(branch.destination, ast::Destination::Table { if_not_exists: false, .. });
     let is_plain = branch.query.distribute_by.is_empty() && branch.query.sort_by.is_empty();
-    is_append && is_plain && matches!(&branch.query.body, Body::Values(rows) if rows.iter().flatten().all(reads_nothing))
+    is_append
+        && is_plain
+        && matches!(&branch.query.body, Body::Values(rows) if rows.iter().flatten().all(reads_nothing))
 }
 
 impl Run<'_> {
@@ -66,23 +70,41 @@ impl Run<'_> {
             editor.rely_on(&destination.table);
             self.state.changes = editor.finish();
             let mut rows = Rows::of_job(Vec::new(), self.plan(write.plan)?, Arc::clone(snapshot));
-            count += self.drain(&mut rows, None, |run, batch| run.buffer(snapshot, &destination, &batch))?;
+            count += self
+                .drain(&mut rows, None, |run, batch| run.buffer(snapshot, &destination, &batch))?;
         }
         Ok(count)
     }
 
-    fn buffer(&mut self, snapshot: &Snapshot, destination: &TableDestination, batch: &RecordBatch) -> Result<()> {
+    fn buffer(
+        &mut self,
+        snapshot: &Snapshot,
+        destination: &TableDestination,
+        batch: &RecordBatch,
+    ) -> Result<()> {
         let columns = destination.table.columns.iter().cloned().chain(destination.dynamic_keys());
-        let ids: Vec<_> = columns.enumerate().map(|(at, column)| Column::new(format!("{}#{at}", column.name), column.ty)).collect();
+        let ids: Vec<_> = columns
+            .enumerate()
+            .map(|(at, column)| Column::new(format!("{}#{at}", column.name), column.ty))
+            .collect();
         let batch = RecordBatch::try_new(storage_schema(&ids), batch.columns().to_vec())?;
         if self.transaction_status() == TransactionStatus::Open {
             self.rehearse(snapshot, destination, &batch)?;
         }
         let buffers = &mut self.state.buffers.0;
-        let index = buffers.iter().position(|buffer| buffer.destination == *destination).unwrap_or_else(|| {
-            buffers.push(Buffer { destination: destination.clone(), batches: Vec::new(), joined: 0, files: Vec::new(), is_written: false });
-            buffers.len() - 1
-        });
+        let index = buffers
+            .iter()
+            .position(|buffer| buffer.destination == *destination)
+            .unwrap_or_else(|| {
+                buffers.push(Buffer {
+                    destination: destination.clone(),
+                    batches: Vec::new(),
+                    joined: 0,
+                    files: Vec::new(),
+                    is_written: false,
+                });
+                buffers.len() - 1
+            });
         let buffer = &mut buffers[index];
         let is_large = batch.num_rows() >= MAX_SMALL_BATCHES;
         buffer.batches.push(batch);
@@ -100,14 +122,23 @@ impl Run<'_> {
 
     /// Encodes rows and throws the bytes away, so that a value that a text table cannot hold fails
     /// its own statement, where a savepoint can undo it, and not the COMMIT.
-    fn rehearse(&self, snapshot: &Snapshot, destination: &TableDestination, batch: &RecordBatch) -> Result<()> {
+    fn rehearse(
+        &self,
+        snapshot: &Snapshot,
+        destination: &TableDestination,
+        batch: &RecordBatch,
+    ) -> Result<()> {
         let layout = layout_for(snapshot, destination, false)?;
         let format = Format::of(&layout.storage, &destination.table.properties)?;
         if format.is_self_describing() {
             return Ok(());
         }
         let data = batch.project(&(0..layout.columns.len()).collect::<Vec<_>>())?;
-        let request = WriteRequest { columns: layout.columns.into(), codec: None, settings: Arc::clone(&self.state.settings) };
+        let request = WriteRequest {
+            columns: layout.columns.into(),
+            codec: None,
+            settings: Arc::clone(&self.state.settings),
+        };
         let staging = snapshot.warehouse().staging(snapshot.warehouse().root())?;
         format.writer(Output::create(staging.path().join("rehearsal"))?, &request)?.write(&data)
     }
@@ -123,8 +154,13 @@ impl Run<'_> {
         for buffer in buffers.iter_mut().filter(|buffer| !buffer.is_written) {
             editor.withdraw(&buffer.files);
             let plan = plan::rows(concat_batches(&buffer.batches[0].schema(), &buffer.batches)?)?;
-            let write = Write { destination: Destination::Table(buffer.destination.clone()), overwrite: false, plan };
-            buffer.files = self.write(&mut editor, vec![write])?.into_iter().map(|file| file.path).collect();
+            let write = Write {
+                destination: Destination::Table(buffer.destination.clone()),
+                overwrite: false,
+                plan,
+            };
+            buffer.files =
+                self.write(&mut editor, vec![write])?.into_iter().map(|file| file.path).collect();
             buffer.is_written = true;
         }
         buffers.retain(|buffer| buffer.bytes() <= MAX_REWRITTEN_BYTES);

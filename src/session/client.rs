@@ -26,7 +26,10 @@ pub trait Client {
 
     /// The rows that follow, up to [`Client::finish_copy_out`], are COPY data.
     fn start_copy_out(&mut self, _transfer: Transfer) -> Result<()> {
-        bail!(FeatureNotSupported, "COPY needs a connection; a script has INSERT OVERWRITE DIRECTORY")
+        bail!(
+            FeatureNotSupported,
+            "COPY needs a connection; a script has INSERT OVERWRITE DIRECTORY"
+        )
     }
 
     fn finish_copy_out(&mut self) -> Result<()> {

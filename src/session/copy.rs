@@ -41,7 +41,11 @@ impl Run<'_> {
         let snapshot = self.snapshot()?;
         let path = self.target_path(&snapshot, written)?;
         if let Some(claim) = snapshot.claims(&path)?.first() {
-            bail!(InsufficientPrivilege, "COPY cannot write {written}, which is in table {}", claim.table.qualified_name());
+            bail!(
+                InsufficientPrivilege,
+                "COPY cannot write {written}, which is in table {}",
+                claim.table.qualified_name()
+            );
         }
         File::create_new(&path).on_path("create", &path)
     }
@@ -61,13 +65,21 @@ impl Run<'_> {
         let shape = self.shape(columns.clone(), Vec::new());
         self.client.start_copy_in(Transfer { shape, options: copy.options.clone(), file })?;
 
-        let ids: Vec<_> = columns.iter().map(|column| Column::new(format!("{}#copy", column.name), column.ty.clone())).collect();
+        let ids: Vec<_> = columns
+            .iter()
+            .map(|column| Column::new(format!("{}#copy", column.name), column.ty.clone()))
+            .collect();
         let mut count = 0;
         while let Some(batch) = self.client.next_copy_in()? {
-            let plan = plan::rows(RecordBatch::try_new(storage_schema(&ids), batch.columns().to_vec())?)?;
+            let plan =
+                plan::rows(RecordBatch::try_new(storage_schema(&ids), batch.columns().to_vec())?)?;
             let rows = BoundQuery { plan, columns: columns.clone(), parameter_types: Vec::new() };
             let destination = Destination::Table(TableDestination::whole(Arc::clone(&table)));
-            let write = Write { destination, overwrite: false, plan: bind::conform(&environment, rows, &table)? };
+            let write = Write {
+                destination,
+                overwrite: false,
+                plan: bind::conform(&environment, &rows, &table, names)?,
+            };
             count += self.buffer_writes(&environment.snapshot, vec![write])?;
         }
         Ok(count)

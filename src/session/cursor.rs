@@ -16,21 +16,31 @@ use crate::{bail, error};
 impl Run<'_> {
     pub fn cursor_command(&mut self, command: &CursorCommand) -> Result<Outcome> {
         match command {
-            CursorCommand::Prepare { name, types, statement, parameter_count } => self.prepare_as(name, types, statement, *parameter_count),
+            CursorCommand::Prepare { name, types, statement, parameter_count } => {
+                self.prepare_as(name, types, statement, *parameter_count)
+            }
             CursorCommand::Execute { name, arguments } => self.execute_prepared(name, arguments),
             CursorCommand::Deallocate(Some(name)) => {
                 let known = known_as(name, |name| self.statements.contains_key(name));
-                self.statements.remove(known).map(|_| "DEALLOCATE".into()).ok_or_else(|| no_statement(name))
+                self.statements
+                    .remove(known)
+                    .map(|_| "DEALLOCATE".into())
+                    .ok_or_else(|| no_statement(name))
             }
             CursorCommand::Deallocate(None) => {
                 self.statements.retain(|name, _| name.is_empty());
                 Ok("DEALLOCATE ALL".into())
             }
-            CursorCommand::Declare { name, hold, binary, query } => self.declare(name, *hold, *binary, query),
+            CursorCommand::Declare { name, hold, binary, query } => {
+                self.declare(name, *hold, *binary, query)
+            }
             CursorCommand::Fetch { name, count, discard } => self.fetch(name, *count, *discard),
             CursorCommand::Close(Some(name)) => {
                 let known = self.cursor_name(name);
-                self.portals.remove(known).map(|_| "CLOSE CURSOR".into()).ok_or_else(|| no_cursor(name))
+                self.portals
+                    .remove(known)
+                    .map(|_| "CLOSE CURSOR".into())
+                    .ok_or_else(|| no_cursor(name))
             }
             CursorCommand::Close(None) => {
                 self.portals.clear();
@@ -39,21 +49,42 @@ impl Run<'_> {
         }
     }
 
-    pub fn cursor_signature(&mut self, command: &CursorCommand) -> Result<(Vec<Type>, Option<Vec<Column>>)> {
+    pub fn cursor_signature(
+        &mut self,
+        command: &CursorCommand,
+    ) -> Result<(Vec<Type>, Option<Vec<Column>>)> {
         Ok(match command {
-            CursorCommand::Declare { query, .. } => (bind::query(&self.environment_as_is()?, query)?.parameter_types, None),
-            CursorCommand::Execute { name, .. } => (Vec::new(), self.named_statement(name)?.1.columns),
-            CursorCommand::Fetch { name, discard: false, .. } => match self.portals.get(self.cursor_name(name)) {
-                Some(Portal { stage: Stage::Reading(rows), .. }) => (Vec::new(), Some(rows.columns.clone())),
-                _ => return Err(no_cursor(name)),
-            },
+            CursorCommand::Declare { query, .. } => {
+                (bind::query(&self.environment_as_is()?, query)?.parameter_types, None)
+            }
+            CursorCommand::Execute { name, .. } => {
+                (Vec::new(), self.named_statement(name)?.1.columns)
+            }
+            CursorCommand::Fetch { name, discard: false, .. } => {
+                match self.portals.get(self.cursor_name(name)) {
+                    Some(Portal { stage: Stage::Reading(rows), .. }) => {
+                        (Vec::new(), Some(rows.columns.clone()))
+                    }
+                    _ => return Err(no_cursor(name)),
+                }
+            }
             _ => (Vec::new(), None),
         })
     }
 
-    fn prepare_as(&mut self, name: &Ident, types: &[Type], statement: &Statement, parameter_count: usize) -> Result<Outcome> {
+    fn prepare_as(
+        &mut self,
+        name: &Ident,
+        types: &[Type],
+        statement: &Statement,
+        parameter_count: usize,
+    ) -> Result<Outcome> {
         if self.statements.contains_key(name.label()) {
-            bail!(DuplicatePreparedStatement, "prepared statement \"{}\" already exists", name.label());
+            bail!(
+                DuplicatePreparedStatement,
+                "prepared statement \"{}\" already exists",
+                name.label()
+            );
         }
         if matches!(statement, Statement::Command(_) | Statement::Explain { .. }) {
             bail!(SyntaxError, "PREPARE takes a query, INSERT, UPDATE, DELETE or MERGE");
@@ -71,7 +102,10 @@ impl Run<'_> {
         let known = known_as(name, |name| self.statements.contains_key(name));
         let prepared = self.statements.get(known).cloned().ok_or_else(|| no_statement(name))?;
         if matches!(prepared.statement, Some(Statement::Command(_) | Statement::Explain { .. })) {
-            bail!(WrongObjectType, "EXECUTE takes a prepared query, INSERT, UPDATE, DELETE or MERGE");
+            bail!(
+                WrongObjectType,
+                "EXECUTE takes a prepared query, INSERT, UPDATE, DELETE or MERGE"
+            );
         }
         let description = self.session.describe(&prepared, self.client)?.clone();
         Ok((prepared, description))
@@ -81,10 +115,15 @@ impl Run<'_> {
         let (prepared, Description { parameters, .. }) = self.named_statement(name)?;
         if arguments.len() != parameters.len() {
             let (expected, given) = (parameters.len(), arguments.len());
-            bail!(SyntaxError, "prepared statement \"{}\" takes {expected} parameters, not {given}", name.label());
+            bail!(
+                SyntaxError,
+                "prepared statement \"{}\" takes {expected} parameters, not {given}",
+                name.label()
+            );
         }
         let environment = self.environment_as_is()?;
-        let value = |(argument, ty)| bind::constant(&environment, argument, ty).map(Parameter::Value);
+        let value =
+            |(argument, ty)| bind::constant(&environment, argument, ty).map(Parameter::Value);
         self.parameters = arguments.iter().zip(&parameters).map(value).collect::<Result<_>>()?;
         match &prepared.statement {
             Some(statement) => self.dispatch(statement).map_err(|error| error.relocate(None)),
@@ -92,7 +131,13 @@ impl Run<'_> {
         }
     }
 
-    fn declare(&mut self, name: &Ident, hold: bool, binary: bool, query: &Query) -> Result<Outcome> {
+    fn declare(
+        &mut self,
+        name: &Ident,
+        hold: bool,
+        binary: bool,
+        query: &Query,
+    ) -> Result<Outcome> {
         if !hold && self.transaction_status() == TransactionStatus::Idle {
             bail!(NoActiveSqlTransaction, "DECLARE CURSOR can only be used in transaction blocks");
         }

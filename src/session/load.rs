@@ -22,12 +22,18 @@ impl Run<'_> {
         let environment = self.environment_as_is()?;
         let table = find_stored_table(self, &environment.snapshot, &load.table)?;
         self.check_write(&table)?;
-        let target = TableDestination { partition: spec_values(&environment, &table, &load.partition)?, table };
+        let target = TableDestination {
+            partition: spec_values(&environment, &table, &load.partition)?,
+            table,
+        };
 
         let mut editor = Editor::new(&environment.snapshot);
         let files = self.take_files(&mut editor, load)?;
-        let is_bucket = |file: &DataFile| is_task_output(&file.path.file_name().unwrap_or_default().to_string_lossy());
-        let fits = load.read_as.is_none() && (target.table.bucketing.is_none() || files.iter().all(is_bucket));
+        let is_bucket = |file: &DataFile| {
+            is_task_output(&file.path.file_name().unwrap_or_default().to_string_lossy())
+        };
+        let fits = load.read_as.is_none()
+            && (target.table.bucketing.is_none() || files.iter().all(is_bucket));
         match target.static_values().filter(|_| fits) {
             Some(values) => self.load_files(&mut editor, load, &target, &values, &files)?,
             None => self.load_rows(&environment, &mut editor, load, target, &files)?,
@@ -44,7 +50,10 @@ impl Run<'_> {
             let (directory, files) = if metadata.is_dir() {
                 (path.as_path(), editor.files_under(&path)?)
             } else if metadata.is_file() {
-                (path.parent().unwrap_or(&path), vec![DataFile::new(path.clone(), &metadata, Arc::default())])
+                (
+                    path.parent().unwrap_or(&path),
+                    vec![DataFile::new(path.clone(), &metadata, Arc::default())],
+                )
             } else {
                 bail!(WrongObjectType, "{} is not a regular file", path.display());
             };
@@ -60,10 +69,20 @@ impl Run<'_> {
         Ok(all)
     }
 
-    fn load_files(&mut self, editor: &mut Editor, load: &Load, target: &TableDestination, values: &[Option<String>], files: &[DataFile]) -> Result<()> {
+    fn load_files(
+        &mut self,
+        editor: &mut Editor,
+        load: &Load,
+        target: &TableDestination,
+        values: &[Option<String>],
+        files: &[DataFile],
+    ) -> Result<()> {
         let table = &target.table;
         if self.state.settings.flag("hive.fileformat.check", true) {
-            let format = Format::of(&layout_for(editor, target, load.overwrite)?.storage, &table.properties)?;
+            let format = Format::of(
+                &layout_for(editor, target, load.overwrite)?.storage,
+                &table.properties,
+            )?;
             files.iter().try_for_each(|file| format.check(file))?;
         }
         let partition = self.open_partition(editor, table, values, load.overwrite)?;
@@ -72,18 +91,33 @@ impl Run<'_> {
             self.check()?;
             let name = file.path.file_name().unwrap_or_default();
             if crate::warehouse::names::is_hidden(name) {
-                return Err(error!(InvalidName, "a table's readers skip a file named {}", name.display())
-                    .hint("Rename it so that it does not start with a dot or an underscore."));
+                return Err(error!(
+                    InvalidName,
+                    "a table's readers skip a file named {}",
+                    name.display()
+                )
+                .hint("Rename it so that it does not start with a dot or an underscore."));
             }
             // A link to a file that stays would let its owner's later edits reach the table.
-            let staged = if load.local { staging.copy(&file.path)? } else { link_synced(&staging, &file.path)? };
+            let staged = if load.local {
+                staging.copy(&file.path)?
+            } else {
+                link_synced(&staging, &file.path)?
+            };
             editor.add_file(&partition.location, name, &staged, &staging, None)?;
         }
         Ok(())
     }
 
     /// As in Hive 3, the dynamic partition keys are the last fields of each row.
-    fn load_rows(&mut self, environment: &Environment, editor: &mut Editor, load: &Load, target: TableDestination, files: &[DataFile]) -> Result<()> {
+    fn load_rows(
+        &mut self,
+        environment: &Environment,
+        editor: &mut Editor,
+        load: &Load,
+        target: TableDestination,
+        files: &[DataFile],
+    ) -> Result<()> {
         let staging = editor.warehouse().staging(&target.table.location)?;
         for file in files {
             staging.link(&file.path)?;
@@ -94,8 +128,21 @@ impl Run<'_> {
             layout.storage.input_format.clone_from(input_format);
             layout.storage.serde.clone_from(serde);
         }
-        let plan = scan_directory(&environment.snapshot, &target.table, staging.path().to_owned(), layout)?;
-        self.write(editor, vec![Write { destination: Destination::Table(target), overwrite: load.overwrite, plan }]).map(drop)
+        let plan = scan_directory(
+            &environment.snapshot,
+            &target.table,
+            staging.path().to_owned(),
+            layout,
+        )?;
+        self.write(
+            editor,
+            vec![Write {
+                destination: Destination::Table(target),
+                overwrite: load.overwrite,
+                plan,
+            }],
+        )
+        .map(drop)
     }
 }
 
@@ -113,8 +160,17 @@ pub(super) fn directory_table(like: &Table, location: PathBuf, layout: Layout) -
 }
 
 /// Every column of the files in a directory.
-pub(super) fn scan_directory(snapshot: &Arc<Snapshot>, like: &Table, location: PathBuf, layout: Layout) -> Result<LogicalPlan> {
+pub(super) fn scan_directory(
+    snapshot: &Arc<Snapshot>,
+    like: &Table,
+    location: PathBuf,
+    layout: Layout,
+) -> Result<LogicalPlan> {
     let table = Arc::new(directory_table(like, location, Layout { bucketing: None, ..layout }));
-    let columns = table.columns.iter().enumerate().map(|(at, column)| (format!("{}#{at}", column.name), ScanColumn::Table(at)));
+    let columns = table
+        .columns
+        .iter()
+        .enumerate()
+        .map(|(at, column)| (format!("{}#{at}", column.name), ScanColumn::Table(at)));
     plan::scan(snapshot, &table, columns.collect(), None)
 }

@@ -11,6 +11,7 @@ mod cursor;
 mod define;
 mod dfs;
 mod load;
+mod modify;
 mod paths;
 mod query;
 mod routine;
@@ -82,7 +83,12 @@ struct Resources {
 
 impl Session {
     /// `options` are settings and variables, applied after the user's own defaults.
-    pub fn open(service: &Arc<Service>, user: User, database: &str, options: &[(String, String)]) -> Result<Self> {
+    pub fn open(
+        service: &Arc<Service>,
+        user: User,
+        database: &str,
+        options: &[(String, String)],
+    ) -> Result<Self> {
         let mut settings = service.settings.clone();
         settings.set("session_authorization", &user.name);
         settings.set("is_superuser", on_off(user.is_admin()));
@@ -108,7 +114,9 @@ impl Session {
             portals: HashMap::new(),
         };
         session.connect_to(&database.to_lowercase())?;
-        for (name, value) in user.settings.iter().chain(options.iter().map(|(name, value)| (name, value))) {
+        for (name, value) in
+            user.settings.iter().chain(options.iter().map(|(name, value)| (name, value)))
+        {
             session.set(name, Some(value))?;
         }
         session.initial = Arc::clone(&session.state.settings);
@@ -121,10 +129,18 @@ impl Session {
             return self.use_database(database);
         }
         // A client that is given no database asks for one named after its user.
-        if !["", "skep", "postgres", DEFAULT_DATABASE, &self.user.name.to_lowercase()].contains(&database) {
+        if !["", "skep", "postgres", DEFAULT_DATABASE, &self.user.name.to_lowercase()]
+            .contains(&database)
+        {
             return Err(error!(InvalidCatalogName, "database \"{database}\" does not exist"));
         }
-        let limited = self.user.databases.iter().flatten().next().filter(|_| !self.user.can_read(DEFAULT_DATABASE));
+        let limited = self
+            .user
+            .databases
+            .iter()
+            .flatten()
+            .next()
+            .filter(|_| !self.user.can_read(DEFAULT_DATABASE));
         self.enter_database(&limited.map_or(DEFAULT_DATABASE.to_owned(), String::clone));
         Ok(())
     }

@@ -24,10 +24,17 @@ impl Run<'_> {
         self.check_write(&table)?;
 
         let (mut touched, mut count) = (BTreeSet::new(), 0);
-        let mut rows = Rows::of_job(Vec::new(), self.plan(changes)?, Arc::clone(&environment.snapshot));
+        let mut rows =
+            Rows::of_job(Vec::new(), self.plan(changes)?, Arc::clone(&environment.snapshot));
         self.drain(&mut rows, None, |_, batch| {
             touched.extend(batch.column(0).as_string_view().iter().flatten().map(str::to_owned));
-            count += batch.column(1).as_primitive::<Int64Type>().iter().flatten().sum::<i64>().cast_unsigned();
+            count += batch
+                .column(1)
+                .as_primitive::<Int64Type>()
+                .iter()
+                .flatten()
+                .sum::<i64>()
+                .cast_unsigned();
             Ok(())
         })?;
 
@@ -45,7 +52,11 @@ impl Run<'_> {
     }
 
     /// The search for the files to rewrite, since the rest depends on what it finds.
-    pub fn plan_of_modify(&self, environment: &Environment, modify: &Modify) -> Result<LogicalPlan> {
+    pub fn plan_of_modify(
+        &self,
+        environment: &Environment,
+        modify: &Modify,
+    ) -> Result<LogicalPlan> {
         let BoundModify { table, changes, .. } = bind::modify(environment, modify)?;
         self.check_write(&table)?;
         Ok(changes)

@@ -28,7 +28,11 @@ impl Session {
     }
 
     /// The existing paths that a pattern such as `logs/*.gz` matches.
-    pub(super) fn matching_paths(&self, snapshot: &Snapshot, written: &str) -> Result<Vec<PathBuf>> {
+    pub(super) fn matching_paths(
+        &self,
+        snapshot: &Snapshot,
+        written: &str,
+    ) -> Result<Vec<PathBuf>> {
         let literal = self.service.boundary.resolve(local_path(written)?)?;
         if literal.exists() {
             return Ok(vec![self.permit(snapshot, literal)?]);
@@ -38,7 +42,7 @@ impl Session {
         };
         let mut paths = Vec::new();
         for found in matches {
-            let found = found.map_err(glob::GlobError::into_error).on_path("list", &literal)?;
+            let found = found.map_err(std::io::Error::from).on_path("list", &literal)?;
             if !found.file_name().is_some_and(crate::warehouse::names::is_hidden) {
                 paths.push(self.permit(snapshot, self.service.boundary.resolve(&found)?)?);
             }
@@ -56,8 +60,13 @@ impl Session {
             let holders = databases.iter().filter(|database| path.starts_with(&database.location));
             let innermost = holders.max_by_key(|database| database.location.as_os_str().len());
             let inside = databases.iter().filter(|database| database.location.starts_with(&path));
-            inside.chain(innermost).try_for_each(|database| self.user.check_read(&database.name))?;
-            snapshot.claims(&path)?.iter().try_for_each(|claim| self.user.check_read(&claim.table.database))?;
+            inside
+                .chain(innermost)
+                .try_for_each(|database| self.user.check_read(&database.name))?;
+            snapshot
+                .claims(&path)?
+                .iter()
+                .try_for_each(|claim| self.user.check_read(&claim.table.database))?;
         }
         Ok(path)
     }
@@ -65,14 +74,19 @@ impl Session {
 
 /// The path of a plain name or of a `file:` URI.
 fn local_path(written: &str) -> Result<&Path> {
-    let is_scheme = |scheme: &str| !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_scheme = |scheme: &str| {
+        !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
     let path = match written.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) {
         None => written,
         Some((scheme @ ("file" | "pfile"), _)) => {
             let rest = &written[scheme.len() + 1..];
             rest.strip_prefix("//localhost").or(rest.strip_prefix("//")).unwrap_or(rest)
         }
-        Some((scheme, _)) => bail!(FeatureNotSupported, "{scheme}:// locations are not supported; skep reads local files"),
+        Some((scheme, _)) => bail!(
+            FeatureNotSupported,
+            "{scheme}:// locations are not supported; skep reads local files"
+        ),
     };
     if path.is_empty() || path.contains('\0') {
         bail!(InvalidParameterValue, "a path cannot be empty or hold a NUL character");

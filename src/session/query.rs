@@ -17,7 +17,7 @@ use crate::sql::{Query, Statement};
 use crate::types::{Column, Type};
 use crate::users::User;
 use crate::warehouse::Snapshot;
-use crate::{bail, error, functions};
+use crate::{error, functions};
 
 /// Where TRANSFORM's programs run, if ADD FILE has given them files.
 const TRANSFORM_DIRECTORY: &str = "skep.transform.directory";
@@ -48,14 +48,18 @@ impl Run<'_> {
                 settings,
             },
             parameters: self.parameters.clone(),
-            host: Arc::new(SessionHost { service: Arc::clone(&self.service), user: Arc::clone(&self.user) }),
+            host: Arc::new(SessionHost {
+                service: Arc::clone(&self.service),
+                user: Arc::clone(&self.user),
+            }),
         })
     }
 
     pub fn plan(&self, plan: LogicalPlan) -> Result<Job> {
         let mut settings = Arc::clone(&self.state.settings);
         if let Some(directory) = &self.resources.directory {
-            Arc::<Settings>::make_mut(&mut settings).set(TRANSFORM_DIRECTORY, &directory.path().to_string_lossy());
+            Arc::<Settings>::make_mut(&mut settings)
+                .set(TRANSFORM_DIRECTORY, &directory.path().to_string_lossy());
         }
         self.service.engine.plan(plan, &settings)
     }
@@ -81,17 +85,27 @@ impl Run<'_> {
         let plan = match (statement, query) {
             (_, Some(query)) => bind::query(&environment, query)?.plan,
             (Statement::Insert(insert), _) => {
-                let writes = self.writes_of(&environment, bind::insert(&environment, insert)?.branches)?;
+                let writes =
+                    self.writes_of(&environment, bind::insert(&environment, insert)?.branches)?;
                 let plan;
                 (plan, _staged) = self.stage(&environment.snapshot, writes)?;
                 plan
             }
-            (Statement::Modify(modify), _) => bail!(FeatureNotSupported, "EXPLAIN {} is not supported", modify.verb),
-            _ => return Rows::of_lines("Explain", ["No stages: this statement reads no data.".to_owned()]),
+            (Statement::Modify(modify), _) => self.plan_of_modify(&environment, modify)?,
+            _ => {
+                return Rows::of_lines(
+                    "Explain",
+                    ["No stages: this statement reads no data.".to_owned()],
+                );
+            }
         };
         let job = self.plan(plan)?;
         if analyze {
-            self.drain(&mut Rows::of_job(Vec::new(), job.clone(), environment.snapshot), None, |_, _| Ok(()))?;
+            self.drain(
+                &mut Rows::of_job(Vec::new(), job.clone(), environment.snapshot),
+                None,
+                |_, _| Ok(()),
+            )?;
         }
         Rows::of_lines("Explain", job.explain(analyze))
     }
@@ -123,7 +137,11 @@ impl Host for SessionHost {
         }
     }
 
-    fn system_table(&self, _database: Option<&str>, _name: &str) -> Result<Option<(Vec<Column>, RecordBatch)>> {
+    fn system_table(
+        &self,
+        _database: Option<&str>,
+        _name: &str,
+    ) -> Result<Option<(Vec<Column>, RecordBatch)>> {
         Ok(None)
     }
 }

@@ -33,7 +33,9 @@ impl Session {
             for (property, class) in &database.properties {
                 let Some(name) = property.strip_prefix(FUNCTION_PROPERTY) else { continue };
                 if let Ok(builtin) = builtin_for(name, class) {
-                    Arc::make_mut(&mut routines).aliases.insert(format!("{}.{name}", database.name), builtin.to_owned());
+                    Arc::make_mut(&mut routines)
+                        .aliases
+                        .insert(format!("{}.{name}", database.name), builtin.to_owned());
                 }
             }
         }
@@ -46,25 +48,36 @@ impl Run<'_> {
         let ignores_missing = self.ignores_missing();
         Ok(match command {
             RoutineCommand::CreateMacro { name, parameters, body } => {
-                let parameters = parameters.iter().map(|(name, ty)| Column::new(&name.name, ty.clone())).collect();
+                let parameters = parameters
+                    .iter()
+                    .map(|(name, ty)| Column::new(&name.name, ty.clone()))
+                    .collect();
                 let definition = Macro { parameters, body: body.clone() };
                 bind::check_macro(&self.environment_as_is()?, &definition)?;
                 Arc::make_mut(&mut self.routines).macros.insert(name.name.clone(), definition);
                 "CREATE MACRO"
             }
             RoutineCommand::DropMacro { name, if_exists } => {
-                if Arc::make_mut(&mut self.routines).macros.remove(&name.name).is_none() && !if_exists && !ignores_missing {
+                if Arc::make_mut(&mut self.routines).macros.remove(&name.name).is_none()
+                    && !if_exists
+                    && !ignores_missing
+                {
                     bail!(UndefinedFunction, "macro {} does not exist", name.name);
                 }
                 "DROP MACRO"
             }
             RoutineCommand::CreateFunction { name, class } => {
                 let builtin = builtin_for(&name.name, class)?;
-                Arc::make_mut(&mut self.routines).aliases.insert(name.name.clone(), builtin.to_owned());
+                Arc::make_mut(&mut self.routines)
+                    .aliases
+                    .insert(name.name.clone(), builtin.to_owned());
                 "CREATE FUNCTION"
             }
             RoutineCommand::DropFunction { name, if_exists } => {
-                if Arc::make_mut(&mut self.routines).aliases.remove(&name.name).is_none() && !if_exists && !ignores_missing {
+                if Arc::make_mut(&mut self.routines).aliases.remove(&name.name).is_none()
+                    && !if_exists
+                    && !ignores_missing
+                {
                     bail!(UndefinedFunction, "function {name} does not exist");
                 }
                 "DROP FUNCTION"
@@ -80,7 +93,10 @@ impl Run<'_> {
             }
             RoutineCommand::AddFiles(paths) => {
                 let snapshot = self.snapshot()?;
-                let added = paths.iter().map(|path| self.source_path(&snapshot, path)).collect::<Result<Vec<_>>>()?;
+                let added = paths
+                    .iter()
+                    .map(|path| self.source_path(&snapshot, path))
+                    .collect::<Result<Vec<_>>>()?;
                 let mut files = self.resources.files.clone();
                 files.retain(|file| added.iter().all(|new| new.file_name() != file.file_name()));
                 files.extend(added);
@@ -88,7 +104,10 @@ impl Run<'_> {
             }
             RoutineCommand::DeleteFiles(paths) => {
                 let mut files = self.resources.files.clone();
-                files.retain(|file| !paths.is_empty() && !paths.iter().any(|path| file.ends_with(path.trim_start_matches("./"))));
+                files.retain(|file| {
+                    !paths.is_empty()
+                        && !paths.iter().any(|path| file.ends_with(path.trim_start_matches("./")))
+                });
                 self.provide_files(files).map(|()| "DELETE FILE")?
             }
         })

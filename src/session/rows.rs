@@ -36,7 +36,10 @@ struct Source {
 
 impl Rows {
     pub fn of_job(columns: Vec<Column>, job: Job, snapshot: Arc<Snapshot>) -> Self {
-        Self { source: Some(Source { job, stream: None, _snapshot: snapshot }), ..Self::of_batches(columns, Vec::new()) }
+        Self {
+            source: Some(Source { job, stream: None, _snapshot: snapshot }),
+            ..Self::of_batches(columns, Vec::new())
+        }
     }
 
     pub fn of_batches(columns: Vec<Column>, batches: Vec<RecordBatch>) -> Self {
@@ -44,11 +47,18 @@ impl Rows {
     }
 
     /// Rows of strings. A short row ends in NULLs.
-    pub fn of_text<R: AsRef<[String]>>(names: &[&str], rows: impl IntoIterator<Item = R>) -> Result<Self> {
+    pub fn of_text<R: AsRef<[String]>>(
+        names: &[&str],
+        rows: impl IntoIterator<Item = R>,
+    ) -> Result<Self> {
         let rows: Vec<R> = rows.into_iter().collect();
         let columns: Vec<_> = names.iter().map(|name| Column::new(*name, Type::String)).collect();
-        let array = |at| Arc::new(rows.iter().map(|row| row.as_ref().get(at)).collect::<StringViewArray>()) as ArrayRef;
-        let batch = RecordBatch::try_new(storage_schema(&columns), (0..names.len()).map(array).collect())?;
+        let array = |at| {
+            Arc::new(rows.iter().map(|row| row.as_ref().get(at)).collect::<StringViewArray>())
+                as ArrayRef
+        };
+        let batch =
+            RecordBatch::try_new(storage_schema(&columns), (0..names.len()).map(array).collect())?;
         Ok(Self::of_batches(columns, vec![batch]))
     }
 
@@ -63,7 +73,12 @@ impl Rows {
 
 impl Run<'_> {
     /// Hands up to `limit` rows to `take`, and returns their number.
-    pub fn drain(&mut self, rows: &mut Rows, limit: Option<u64>, mut take: impl FnMut(&mut Self, RecordBatch) -> Result<()>) -> Result<u64> {
+    pub fn drain(
+        &mut self,
+        rows: &mut Rows,
+        limit: Option<u64>,
+        mut take: impl FnMut(&mut Self, RecordBatch) -> Result<()>,
+    ) -> Result<u64> {
         if let Some(Source { job, .. }) = &rows.source {
             self.job = Some(job.clone());
             self.backend.update(|status| status.job = Some(job.clone()));

@@ -74,10 +74,18 @@ impl DerefMut for Run<'_> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(session: &'a mut Session, client: &'a mut dyn Client, parameters: Vec<Typed>) -> Self {
+    pub fn new(
+        session: &'a mut Session,
+        client: &'a mut dyn Client,
+        parameters: Vec<Typed>,
+    ) -> Self {
         let started = Instant::now();
         Self {
-            deadline: session.state.settings.limit("statement_timeout").and_then(|limit| started.checked_add(limit)),
+            deadline: session
+                .state
+                .settings
+                .limit("statement_timeout")
+                .and_then(|limit| started.checked_add(limit)),
             session,
             client,
             parameters: parameters.into_iter().map(Parameter::Value).collect(),
@@ -91,7 +99,12 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn execute(&mut self, statement: &Statement, portal: &mut Portal, limit: Option<u64>) -> Result<Completion> {
+    pub fn execute(
+        &mut self,
+        statement: &Statement,
+        portal: &mut Portal,
+        limit: Option<u64>,
+    ) -> Result<Completion> {
         self.check_usable(statement)?;
         if matches!(portal.stage, Stage::Ready)
             && let Some(tag) = self.start(statement, portal)?
@@ -101,11 +114,16 @@ impl<'a> Run<'a> {
         let Stage::Reading(rows) = &mut portal.stage else {
             bail!(ObjectNotInPrerequisiteState, "the portal has already been run");
         };
-        let formats = if portal.formats.is_empty() && rows.binary { vec![1] } else { portal.formats.clone() };
+        let formats =
+            if portal.formats.is_empty() && rows.binary { vec![1] } else { portal.formats.clone() };
         self.client.start_rows(&self.session.shape(rows.columns.clone(), formats))?;
         let count = self.drain(rows, limit, |run, batch| run.client.send_rows(&batch))?;
         self.service.metrics.rows_sent.fetch_add(count, Relaxed);
-        Ok(if limit == Some(count) { Completion::Suspended } else { Completion::Done(rows.tag(count)) })
+        Ok(if limit == Some(count) {
+            Completion::Suspended
+        } else {
+            Completion::Done(rows.tag(count))
+        })
     }
 
     /// Runs a statement up to its rows. Returns the tag of one that has none.
@@ -127,8 +145,10 @@ impl<'a> Run<'a> {
         match statement {
             Statement::Query(query) => self.query(query).map(Outcome::Rows),
             Statement::Insert(insert) => self.insert(insert),
-            Statement::Modify(modify) => bail!(FeatureNotSupported, "{} is not supported", modify.verb),
-            Statement::Explain { analyze, statement } => self.explain(statement, *analyze).map(Outcome::Rows),
+            Statement::Modify(modify) => self.modify(modify),
+            Statement::Explain { analyze, statement } => {
+                self.explain(statement, *analyze).map(Outcome::Rows)
+            }
             Statement::Command(command) => match &**command {
                 Command::Session(command) => self.session_command(command),
                 Command::Transaction(command) => self.transaction_command(command),
@@ -145,13 +165,22 @@ impl<'a> Run<'a> {
     }
 
     pub fn notice(&mut self, message: impl Into<String>) -> Result<()> {
-        let is_wanted = !matches!(self.state.settings.get("client_min_messages"), Some("warning" | "error"));
-        if is_wanted { self.client.notice(Notice { severity: Severity::Notice, message: message.into() }) } else { Ok(()) }
+        let is_wanted =
+            !matches!(self.state.settings.get("client_min_messages"), Some("warning" | "error"));
+        if is_wanted {
+            self.client.notice(Notice { severity: Severity::Notice, message: message.into() })
+        } else {
+            Ok(())
+        }
     }
 
     pub fn warn(&mut self, message: impl Into<String>) -> Result<()> {
         let is_wanted = self.state.settings.get("client_min_messages") != Some("error");
-        if is_wanted { self.client.notice(Notice { severity: Severity::Warning, message: message.into() }) } else { Ok(()) }
+        if is_wanted {
+            self.client.notice(Notice { severity: Severity::Warning, message: message.into() })
+        } else {
+            Ok(())
+        }
     }
 
     /// Fails if the statement is cancelled, out of time, or has lost its client.
@@ -164,7 +193,8 @@ impl<'a> Run<'a> {
         if now - self.last_tick >= TICK {
             self.last_tick = now;
             let progress = self.job.as_ref().map(Job::progress);
-            if let Some(progress) = progress.as_ref().filter(|_| now - self.last_notice >= PROGRESS_INTERVAL)
+            if let Some(progress) =
+                progress.as_ref().filter(|_| now - self.last_notice >= PROGRESS_INTERVAL)
                 && self.state.settings.flag("skep.progress", false)
                 && !self.service.is_script()
             {
@@ -203,10 +233,15 @@ impl<'a> Run<'a> {
         let (elapsed, metrics) = (self.started.elapsed(), &self.session.service.metrics);
         metrics.statements.fetch_add(1, Relaxed);
         metrics.microseconds.fetch_add(elapsed.as_micros() as u64, Relaxed);
-        let Completion::Done(tag) = completion.as_ref().inspect_err(|error| self.log_failure(text, error)).map_err(Error::clone)? else {
+        let Completion::Done(tag) = completion
+            .as_ref()
+            .inspect_err(|error| self.log_failure(text, error))
+            .map_err(Error::clone)?
+        else {
             return completion;
         };
-        let (pid, user, ms) = (self.backend.pid, &self.user.name, elapsed.as_micros() as f64 / 1000.0);
+        let (pid, user, ms) =
+            (self.backend.pid, &self.user.name, elapsed.as_micros() as f64 / 1000.0);
         tracing::info!(pid, user, ms, tag, statement = loggable(text), "statement");
         let is_quiet = matches!(tag.as_str(), "SET" | "RESET" | "SHOW" | "SOURCE");
         if self.state.settings.flag("skep.progress", false) && !is_quiet {
@@ -218,7 +253,8 @@ impl<'a> Run<'a> {
 
     fn closing_line(&self, tag: &str, elapsed: Duration) -> String {
         let mut lines = self.job.as_ref().map(Job::stages).unwrap_or_default();
-        let verb = tag.trim_end_matches(|character: char| character.is_ascii_digit() || character == ' ');
+        let verb =
+            tag.trim_end_matches(|character: char| character.is_ascii_digit() || character == ' ');
         let rows = match self.row_count {
             Some(1) => " 1 row".to_owned(),
             Some(count) => format!(" {} rows", HumanCount(count)),
@@ -239,7 +275,8 @@ impl Session {
 }
 
 fn progress_line(progress: &Progress) -> String {
-    let percent = (100 * progress.bytes_read).checked_div(progress.bytes_total).unwrap_or(100).min(100);
+    let percent =
+        (100 * progress.bytes_read).checked_div(progress.bytes_total).unwrap_or(100).min(100);
     let (total, rows) = (HumanBytes(progress.bytes_total), HumanCount(progress.rows_read));
     format!("read {percent}% of {total}, {rows} rows")
 }

@@ -17,7 +17,11 @@ impl Session {
         if self.service.is_script() {
             return Ok(());
         }
-        Err(error!(InsufficientPrivilege, "{what} works in a script (skep -f), and not over a connection").hint(hint))
+        Err(error!(
+            InsufficientPrivilege,
+            "{what} works in a script (skep -f), and not over a connection"
+        )
+        .hint(hint))
     }
 }
 
@@ -27,10 +31,12 @@ impl Run<'_> {
         if self.depth >= MAX_SOURCE_DEPTH {
             bail!(StatementTooComplex, "source is nested more than {MAX_SOURCE_DEPTH} levels deep");
         }
-        let script = raw_bytes::decode(&fs::read(path).on_path("read", path.as_ref())?).into_owned();
+        let script =
+            raw_bytes::decode(&fs::read(path).on_path("read", path.as_ref())?).into_owned();
         for piece in sql::split(&script, self.state.settings.quoting())? {
             self.run_sourced(piece.text).map_err(|error| {
-                let line = line_of(&script, piece.offset + offset_of(piece.text, &error).unwrap_or(0));
+                let line =
+                    line_of(&script, piece.offset + offset_of(piece.text, &error).unwrap_or(0));
                 error.within(format_args!("{path}, line {line}")).relocate(None)
             })?;
         }
@@ -43,14 +49,18 @@ impl Run<'_> {
         let mut portal = Portal::new(prepared.clone(), Vec::new(), Vec::new());
         let mut run = Run::new(self.session, self.client, Vec::new());
         run.depth = self.depth + 1;
-        let completion = run.execute(statement, &mut portal, None).and_then(|completion| run.commit_implicit().map(|()| completion));
+        let completion = run
+            .execute(statement, &mut portal, None)
+            .and_then(|completion| run.commit_implicit().map(|()| completion));
         run.conclude(text, completion).map(drop)
     }
 
     pub fn shell(&mut self, command: &str) -> Result<Outcome> {
         self.check_script("!command", "In psql, use \\!.")?;
-        let output = process::Command::new("sh").arg("-c").arg(command).stderr(Stdio::inherit()).output()?;
-        let mut rows = Rows::of_lines("output", raw_bytes::decode(&output.stdout).lines().map(str::to_owned))?;
+        let output =
+            process::Command::new("sh").arg("-c").arg(command).stderr(Stdio::inherit()).output()?;
+        let mut rows =
+            Rows::of_lines("output", raw_bytes::decode(&output.stdout).lines().map(str::to_owned))?;
         self.client.start_rows(&self.session.shape(rows.columns.clone(), Vec::new()))?;
         self.drain(&mut rows, None, |run, batch| run.client.send_rows(&batch))?;
         if !output.status.success() {
@@ -89,10 +99,13 @@ pub fn line_of(text: &str, offset: usize) -> usize {
 /// Moves an error's location from the text that was parsed to the text that the client sent.
 /// Between two variables there is no exact answer, and it points at the first.
 pub(super) fn relocate(error: Error, sent: &str, parsed: Option<&str>) -> Error {
-    let Some((parsed, offset)) = parsed.and_then(|parsed| Some((parsed, offset_of(parsed, &error)?))) else {
+    let Some((parsed, offset)) =
+        parsed.and_then(|parsed| Some((parsed, offset_of(parsed, &error)?)))
+    else {
         return error;
     };
-    let same_start = sent.bytes().zip(parsed.bytes()).take_while(|(left, right)| left == right).count();
+    let same_start =
+        sent.bytes().zip(parsed.bytes()).take_while(|(left, right)| left == right).count();
     let offset = match (sent.find(parsed), sent.rfind(&parsed[offset..])) {
         (Some(start), _) => start + offset,
         (None, Some(found)) if offset >= same_start => found,
@@ -102,6 +115,7 @@ pub(super) fn relocate(error: Error, sent: &str, parsed: Option<&str>) -> Error 
 }
 
 pub fn location_at(text: &str, offset: usize) -> Location {
-    let column = text[..offset].chars().rev().take_while(|character| *character != '\n').count() + 1;
+    let column =
+        text[..offset].chars().rev().take_while(|character| *character != '\n').count() + 1;
     Location { line: line_of(text, offset) as u64, column: column as u64 }
 }

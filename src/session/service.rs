@@ -35,7 +35,10 @@ pub struct ServiceOptions {
 pub enum Caller {
     /// The person who started it, with all of that person's rights.
     Script,
-    Connections { allow_local_files: Vec<PathBuf>, allow_transform: bool },
+    Connections {
+        allow_local_files: Vec<PathBuf>,
+        allow_transform: bool,
+    },
 }
 
 /// Totals since the start.
@@ -71,7 +74,9 @@ impl Service {
         let warehouse = Warehouse::open(&warehouse)?;
         let boundary = match &caller {
             Caller::Script => Boundary::open(&warehouse),
-            Caller::Connections { allow_local_files, .. } => Boundary::confined(&warehouse, allow_local_files)?,
+            Caller::Connections { allow_local_files, .. } => {
+                Boundary::confined(&warehouse, allow_local_files)?
+            }
         };
         if settings.get("timezone").is_none() {
             settings.assign("timezone", local_zone().name())?;
@@ -93,7 +98,9 @@ impl Service {
             boundary: Arc::new(boundary),
             engine: Engine::new(threads, memory_limit, spills.path().to_owned())?,
             workers,
-            admission: Arc::new(Semaphore::new((memory_limit / BYTES_PER_LARGE_QUERY).clamp(1, 2 * threads))),
+            admission: Arc::new(Semaphore::new(
+                (memory_limit / BYTES_PER_LARGE_QUERY).clamp(1, 2 * threads),
+            )),
             _spills: spills,
             janitor: Janitor::start(Arc::clone(&warehouse))?,
             warehouse,

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use super::run::{Outcome, Run};
 use super::{Resources, Session, TransactionStatus};
+use crate::bail;
 use crate::error::Result;
 use crate::settings::{self, Settings};
 use crate::sql;
 use crate::sql::command::SessionCommand;
 use crate::warehouse::{DEFAULT_DATABASE, Disposal, Editor};
-use crate::{bail, error};
 
 /// Hive's settings that must be numbers.
-const NUMERIC: &[&str] = &["mapred.reduce.tasks", "mapreduce.job.reduces", "hive.exec.reducers.max"];
+const NUMERIC: &[&str] =
+    &["mapred.reduce.tasks", "mapreduce.job.reduces", "hive.exec.reducers.max"];
 /// The settings that last for one transaction, and have a `default_` twin.
 const MODES: [&str; 2] = ["transaction_isolation", "transaction_read_only"];
 
@@ -78,9 +79,14 @@ impl Session {
     }
 
     fn apply_default_modes(&mut self) {
-        for (mode, default) in MODES.into_iter().zip(["default_transaction_isolation", "default_transaction_read_only"]) {
+        for (mode, default) in MODES
+            .into_iter()
+            .zip(["default_transaction_isolation", "default_transaction_read_only"])
+        {
             let settings = &self.state.settings;
-            if let Some(value) = settings.effective(default).filter(|value| settings.effective(mode) != Some(value)) {
+            if let Some(value) =
+                settings.effective(default).filter(|value| settings.effective(mode) != Some(value))
+            {
                 let value = value.to_owned();
                 Arc::make_mut(&mut self.state.settings).set(mode, &value);
             }
@@ -91,7 +97,11 @@ impl Session {
     fn follow_search_path(&mut self) -> Result<()> {
         let snapshot = self.snapshot()?;
         for name in search_path(&Arc::clone(&self.state.settings)) {
-            let name = if name == "public" && snapshot.database(&name)?.is_none() { DEFAULT_DATABASE.to_owned() } else { name };
+            let name = if name == "public" && snapshot.database(&name)?.is_none() {
+                DEFAULT_DATABASE.to_owned()
+            } else {
+                name
+            };
             if self.user.can_read(&name) && snapshot.database(&name)?.is_some() {
                 self.state.database = name;
                 break;
@@ -163,8 +173,13 @@ impl Run<'_> {
                 }
                 "RESET"
             }
-            SessionCommand::Use(name) => self.use_database(&name.name).map(|()| "USE").map_err(|error| error.at(name.span))?,
-            SessionCommand::DiscardTemporary => self.drop_temporary_tables().map(|()| "DISCARD TEMP")?,
+            SessionCommand::Use(name) => self
+                .use_database(&name.name)
+                .map(|()| "USE")
+                .map_err(|error| error.at(name.span))?,
+            SessionCommand::DiscardTemporary => {
+                self.drop_temporary_tables().map(|()| "DISCARD TEMP")?
+            }
             SessionCommand::DiscardAll => self.discard_all().map(|()| "DISCARD ALL")?,
             SessionCommand::Satisfied(tag) => tag,
             SessionCommand::Routine(command) => self.routine_command(command)?,

@@ -71,8 +71,19 @@ pub enum Completion {
 }
 
 impl Prepared {
-    pub(super) fn new(text: &str, statement: Option<Statement>, declared: Vec<Option<postgres_types::Type>>) -> Self {
-        Self { text: text.into(), expanded: None, statement, declared, description: OnceLock::new(), promised: OnceLock::new() }
+    pub(super) fn new(
+        text: &str,
+        statement: Option<Statement>,
+        declared: Vec<Option<postgres_types::Type>>,
+    ) -> Self {
+        Self {
+            text: text.into(),
+            expanded: None,
+            statement,
+            declared,
+            description: OnceLock::new(),
+            promised: OnceLock::new(),
+        }
     }
 
     fn locate(&self, error: Error) -> Error {
@@ -92,7 +103,11 @@ impl Portal {
 
 impl Session {
     /// Parses at most one statement. An error's location is in `text`.
-    pub fn prepare(&self, text: &str, mut declared: Vec<Option<postgres_types::Type>>) -> Result<Arc<Prepared>> {
+    pub fn prepare(
+        &self,
+        text: &str,
+        mut declared: Vec<Option<postgres_types::Type>>,
+    ) -> Result<Arc<Prepared>> {
         let quoting = self.state.settings.quoting();
         let mut expanded = None;
         let parsed = contain(|| {
@@ -119,7 +134,11 @@ impl Session {
     }
 
     /// The types of a statement's parameters and result, as they were when first asked for.
-    pub fn describe<'a>(&mut self, prepared: &'a Prepared, client: &mut dyn Client) -> Result<&'a Description> {
+    pub fn describe<'a>(
+        &mut self,
+        prepared: &'a Prepared,
+        client: &mut dyn Client,
+    ) -> Result<&'a Description> {
         if let Some(description) = prepared.description.get() {
             return Ok(description);
         }
@@ -129,11 +148,17 @@ impl Session {
     }
 
     /// The shape of a portal's rows, if it has any. A query is planned now, and not again.
-    pub fn describe_portal(&mut self, portal: &mut Portal, client: &mut dyn Client) -> Result<Option<Shape>> {
+    pub fn describe_portal(
+        &mut self,
+        portal: &mut Portal,
+        client: &mut dyn Client,
+    ) -> Result<Option<Shape>> {
         let prepared = Arc::clone(&portal.prepared);
         let columns = contain(|| {
             let mut run = Run::new(self, client, portal.parameters.clone());
-            if let (Stage::Ready, Some(statement @ Statement::Query(_))) = (&portal.stage, &prepared.statement) {
+            if let (Stage::Ready, Some(statement @ Statement::Query(_))) =
+                (&portal.stage, &prepared.statement)
+            {
                 run.start(statement, portal)?;
             }
             match (&portal.stage, &prepared.statement) {
@@ -152,7 +177,13 @@ impl Session {
 
     /// Runs a portal, up to `limit` rows. With `commit`, an implicit transaction ends with it.
     /// After an error the caller must call [`Session::fail`].
-    pub fn execute(&mut self, portal: &mut Portal, limit: Option<u64>, commit: bool, client: &mut dyn Client) -> Result<Completion> {
+    pub fn execute(
+        &mut self,
+        portal: &mut Portal,
+        limit: Option<u64>,
+        commit: bool,
+        client: &mut dyn Client,
+    ) -> Result<Completion> {
         let prepared = Arc::clone(&portal.prepared);
         let Some(statement) = &prepared.statement else { return Ok(Completion::Empty) };
         self.report(Some(&prepared.text));
@@ -174,7 +205,8 @@ impl Session {
 
     /// Runs one statement that has no parameters.
     pub fn run(&mut self, text: &str, commit: bool, client: &mut dyn Client) -> Result<Completion> {
-        let prepared = self.prepare(text, Vec::new()).inspect_err(|error| self.log_failure(text, error))?;
+        let prepared =
+            self.prepare(text, Vec::new()).inspect_err(|error| self.log_failure(text, error))?;
         if !prepared.declared.is_empty() {
             bail!(UndefinedParameter, "there is no parameter ${}", prepared.declared.len());
         }
@@ -192,7 +224,11 @@ impl Session {
     pub(super) fn report(&self, running: Option<&Arc<str>>) {
         self.backend.update(|status| {
             status.database.clone_from(&self.state.database);
-            self.state.settings.get("application_name").unwrap_or_default().clone_into(&mut status.application);
+            self.state
+                .settings
+                .get("application_name")
+                .unwrap_or_default()
+                .clone_into(&mut status.application);
             status.transaction = self.transaction_status();
             // Between Execute and Sync there is work that only Sync commits.
             status.is_active = running.is_some() || self.is_implicit();
@@ -207,13 +243,20 @@ impl Session {
 
 impl Run<'_> {
     fn describe(&mut self, prepared: &Prepared) -> Result<Description> {
-        let declared: Vec<_> = prepared.declared.iter().map(|ty| ty.as_ref().map(Type::from_postgres)).collect();
-        self.parameters = declared.iter().map(|ty| ty.clone().map_or(Parameter::Unknown, Parameter::Declared)).collect();
+        let declared: Vec<_> =
+            prepared.declared.iter().map(|ty| ty.as_ref().map(Type::from_postgres)).collect();
+        self.parameters = declared
+            .iter()
+            .map(|ty| ty.clone().map_or(Parameter::Unknown, Parameter::Declared))
+            .collect();
         let Some(statement) = &prepared.statement else { return Ok(Description::default()) };
         self.check_usable(statement)?;
         let (inferred, columns) = self.signature(statement)?;
         let inferred = inferred.into_iter().chain(std::iter::repeat(Type::String));
-        let parameters = declared.into_iter().zip(inferred).map(|(declared, inferred)| declared.unwrap_or(inferred));
+        let parameters = declared
+            .into_iter()
+            .zip(inferred)
+            .map(|(declared, inferred)| declared.unwrap_or(inferred));
         Ok(Description { parameters: parameters.collect(), columns })
     }
 
@@ -225,15 +268,24 @@ impl Run<'_> {
     }
 
     /// The types of the parameters and of the result, found without changing anything.
-    pub(super) fn signature(&mut self, statement: &Statement) -> Result<(Vec<Type>, Option<Vec<Column>>)> {
+    pub(super) fn signature(
+        &mut self,
+        statement: &Statement,
+    ) -> Result<(Vec<Type>, Option<Vec<Column>>)> {
         Ok(match statement {
             Statement::Query(query) => {
                 let bound = bind::query(&self.environment_as_is()?, query)?;
                 (bound.parameter_types, Some(bound.columns))
             }
-            Statement::Insert(insert) => (bind::insert(&self.environment_as_is()?, insert)?.parameter_types, None),
-            Statement::Modify(_) => (Vec::new(), None),
-            Statement::Explain { statement, .. } => (self.signature(statement)?.0, Some(super::query::explain_columns())),
+            Statement::Insert(insert) => {
+                (bind::insert(&self.environment_as_is()?, insert)?.parameter_types, None)
+            }
+            Statement::Modify(modify) => {
+                (bind::modify(&self.environment_as_is()?, modify)?.parameter_types, None)
+            }
+            Statement::Explain { statement, .. } => {
+                (self.signature(statement)?.0, Some(super::query::explain_columns()))
+            }
             Statement::Command(command) => match &**command {
                 Command::Show(show) => (Vec::new(), Some(self.show(show)?.columns)),
                 Command::Cursor(command) => self.cursor_signature(command)?,
@@ -246,7 +298,14 @@ impl Run<'_> {
 /// Turns a panic into the failure of one statement.
 fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        Err(error!(Internal, "a bug in skep stopped this statement: {}", message.unwrap_or("panic")))
+        let message = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or_else(|| panic.downcast_ref::<&str>().copied());
+        Err(error!(
+            Internal,
+            "a bug in skep stopped this statement: {}",
+            message.unwrap_or("panic")
+        ))
     })
 }

@@ -36,7 +36,9 @@ impl Session {
     }
 
     pub(super) fn is_implicit(&self) -> bool {
-        self.transaction.as_ref().is_some_and(|transaction| transaction.status == TransactionStatus::Idle)
+        self.transaction
+            .as_ref()
+            .is_some_and(|transaction| transaction.status == TransactionStatus::Idle)
     }
 
     pub(super) fn begin_implicit(&mut self) -> &mut Transaction {
@@ -51,7 +53,9 @@ impl Session {
     /// Records an error: an open transaction fails, and an implicit one is rolled back.
     pub fn fail(&mut self) {
         match &mut self.transaction {
-            Some(transaction) if transaction.status != TransactionStatus::Idle => transaction.status = TransactionStatus::Failed,
+            Some(transaction) if transaction.status != TransactionStatus::Idle => {
+                transaction.status = TransactionStatus::Failed
+            }
             _ => self.rollback(),
         }
         self.report(None);
@@ -62,7 +66,10 @@ impl Session {
         let ends_failure = matches!(statement, Statement::Command(command)
             if matches!(**command, Command::Transaction(Commit | Rollback | RollbackTo(_))));
         if self.transaction_status() == TransactionStatus::Failed && !ends_failure {
-            bail!(InFailedSqlTransaction, "current transaction is aborted, commands ignored until end of transaction block");
+            bail!(
+                InFailedSqlTransaction,
+                "current transaction is aborted, commands ignored until end of transaction block"
+            );
         }
         Ok(())
     }
@@ -77,7 +84,8 @@ impl Session {
         if let Some(Transaction { snapshot: Some(first), .. }) = &self.transaction {
             return Ok(first.with_changes(changes));
         }
-        let snapshot = self.service.warehouse.snapshot(changes, Arc::clone(&self.service.boundary))?;
+        let snapshot =
+            self.service.warehouse.snapshot(changes, Arc::clone(&self.service.boundary))?;
         if let Some(transaction) = self.transaction.as_mut().filter(|_| repeats_reads) {
             transaction.snapshot = Some(snapshot.clone());
         }
@@ -98,7 +106,8 @@ impl Session {
 
     /// Anyone may write a temporary table whose files are the session's own.
     pub(super) fn check_write(&self, table: &Table) -> Result<()> {
-        let is_private = table.temporary && table.location.starts_with(self.service.warehouse.state_directory());
+        let is_private =
+            table.temporary && table.location.starts_with(self.service.warehouse.state_directory());
         if is_private { Ok(()) } else { self.check_write_in(&table.database) }
     }
 
@@ -111,7 +120,9 @@ impl Session {
 
     fn set_modes(&mut self, modes: Modes, prefix: &str) -> Result<()> {
         let read_only = modes.read_only.map(on_off);
-        for (name, value) in [("transaction_isolation", modes.isolation), ("transaction_read_only", read_only)] {
+        for (name, value) in
+            [("transaction_isolation", modes.isolation), ("transaction_read_only", read_only)]
+        {
             if value.is_some() {
                 self.set(&format!("{prefix}{name}"), value)?;
             }
@@ -121,15 +132,22 @@ impl Session {
 
     /// The transaction that BEGIN opened.
     fn block(&mut self, statement: &str) -> Result<&mut Transaction> {
-        let open = self.transaction.as_mut().filter(|transaction| transaction.status != TransactionStatus::Idle);
-        open.ok_or_else(|| error!(NoActiveSqlTransaction, "{statement} can only be used in transaction blocks"))
+        let open = self
+            .transaction
+            .as_mut()
+            .filter(|transaction| transaction.status != TransactionStatus::Idle);
+        open.ok_or_else(|| {
+            error!(NoActiveSqlTransaction, "{statement} can only be used in transaction blocks")
+        })
     }
 }
 
 impl Transaction {
     fn savepoint(&self, name: &Ident) -> Result<usize> {
         let found = self.savepoints.iter().rposition(|(known, _)| known == name.label());
-        found.ok_or_else(|| error!(InvalidSavepoint, "savepoint \"{}\" does not exist", name.label()).at(name.span))
+        found.ok_or_else(|| {
+            error!(InvalidSavepoint, "savepoint \"{}\" does not exist", name.label()).at(name.span)
+        })
     }
 }
 
@@ -149,8 +167,12 @@ impl Run<'_> {
                 self.set_modes(*modes, "").map(|()| "BEGIN")?
             }
             TransactionCommand::SetModes(modes) => self.set_modes(*modes, "").map(|()| "SET")?,
-            TransactionCommand::SetDefaultModes(modes) => self.set_modes(*modes, "default_").map(|()| "SET")?,
-            TransactionCommand::Commit if status != TransactionStatus::Failed => self.commit().map(|()| "COMMIT")?,
+            TransactionCommand::SetDefaultModes(modes) => {
+                self.set_modes(*modes, "default_").map(|()| "SET")?
+            }
+            TransactionCommand::Commit if status != TransactionStatus::Failed => {
+                self.commit().map(|()| "COMMIT")?
+            }
             TransactionCommand::Commit | TransactionCommand::Rollback => {
                 self.rollback();
                 "ROLLBACK"

@@ -11,13 +11,14 @@ use super::rows::Rows;
 use super::run::{Outcome, Run};
 use crate::bind::{self, BoundInsert, Environment, Target};
 use crate::error::Result;
-use crate::exec::{WriteSpec, WrittenFile};
+use crate::exec::WrittenFile;
 use crate::formats::{Format, Storage};
+use crate::plan::WriteSpec;
 use crate::sql::ast::Insert;
 use crate::types::Column;
 use crate::warehouse::{
-    DEFAULT_PARTITION, Disposal, Editor, Layout, Partition, PartitionValues, Snapshot, Staging, Table, TableKind,
-    disposal_for,
+    DEFAULT_PARTITION, Disposal, Editor, Layout, Partition, PartitionValues, Snapshot, Staging,
+    Table, TableKind, disposal_for,
 };
 use crate::{bail, error, plan};
 
@@ -66,8 +67,13 @@ impl TableDestination {
 
     fn values_with(&self, dynamic: &[Option<String>]) -> PartitionValues {
         let mut dynamic = dynamic.iter().cloned();
-        let values = self.partition.iter().map(|value| value.clone().unwrap_or_else(|| dynamic.next().flatten()));
-        values.map(|value| value.filter(|value| !value.is_empty() && value != DEFAULT_PARTITION)).collect()
+        let values = self
+            .partition
+            .iter()
+            .map(|value| value.clone().unwrap_or_else(|| dynamic.next().flatten()));
+        values
+            .map(|value| value.filter(|value| !value.is_empty() && value != DEFAULT_PARTITION))
+            .collect()
     }
 }
 
@@ -92,7 +98,11 @@ impl Run<'_> {
     }
 
     /// Checks each branch's right to write, and leaves out those that IF NOT EXISTS rules out.
-    pub fn writes_of(&mut self, environment: &Environment, branches: Vec<BoundInsert>) -> Result<Vec<Write>> {
+    pub fn writes_of(
+        &mut self,
+        environment: &Environment,
+        branches: Vec<BoundInsert>,
+    ) -> Result<Vec<Write>> {
         let snapshot = &environment.snapshot;
         let mut writes = Vec::new();
         for BoundInsert { target, overwrite, plan, columns } in branches {
@@ -100,10 +110,15 @@ impl Run<'_> {
                 Target::Table { table, partition, if_not_exists } => {
                     self.check_write(&table)?;
                     let destination = TableDestination { table, partition };
-                    if let Some(values) = destination.static_values().filter(|values| if_not_exists && !values.is_empty())
+                    if let Some(values) = destination
+                        .static_values()
+                        .filter(|values| if_not_exists && !values.is_empty())
                         && snapshot.partition(&destination.table, &values)?.is_some()
                     {
-                        self.notice(format!("partition {} exists, so it is not written", destination.table.partition_name(&values)))?;
+                        self.notice(format!(
+                            "partition {} exists, so it is not written",
+                            destination.table.partition_name(&values)
+                        ))?;
                         continue;
                     }
                     Destination::Table(destination)
@@ -126,7 +141,8 @@ impl Run<'_> {
             return Ok(Vec::new());
         }
         let (plan, staged) = self.stage(editor, writes)?;
-        let mut rows = Rows::of_job(Vec::new(), self.plan(plan)?, Arc::new(Snapshot::clone(editor)));
+        let mut rows =
+            Rows::of_job(Vec::new(), self.plan(plan)?, Arc::new(Snapshot::clone(editor)));
         let mut files = Vec::new();
         self.drain(&mut rows, None, |_, batch| Ok(files.extend(WrittenFile::from_batch(&batch)?)))?;
         files.sort_by(|left, right| left.name.cmp(&right.name));
@@ -135,7 +151,9 @@ impl Run<'_> {
         let mut placements = Vec::new();
         let mut by_target = files.into_iter().into_group_map_by(|file| file.target);
         for (index, write) in staged.iter().enumerate() {
-            for (values, files) in self.by_partition(write, by_target.remove(&index).unwrap_or_default())? {
+            for (values, files) in
+                self.by_partition(write, by_target.remove(&index).unwrap_or_default())?
+            {
                 placements.push((write, self.make_room(editor, write, &values)?, files));
             }
         }
@@ -143,12 +161,22 @@ impl Run<'_> {
         for (write, directory, files) in placements {
             let is_beside = directory.starts_with(write.destination.home());
             // A partition with a location of its own may be on another file system.
-            let staging = if is_beside { Arc::clone(&write.staging) } else { editor.warehouse().staging(&directory)? };
+            let staging = if is_beside {
+                Arc::clone(&write.staging)
+            } else {
+                editor.warehouse().staging(&directory)?
+            };
             for mut file in files {
                 if !is_beside {
                     file.path = staging.link(&file.path)?;
                 }
-                editor.add_file(&directory, file.name.as_ref(), &file.path, &staging, Some(&write.layout))?;
+                editor.add_file(
+                    &directory,
+                    file.name.as_ref(),
+                    &file.path,
+                    &staging,
+                    Some(&write.layout),
+                )?;
                 added.push(file);
             }
         }
@@ -156,44 +184,98 @@ impl Run<'_> {
         Ok(added)
     }
 
-    pub fn stage(&self, snapshot: &Snapshot, writes: Vec<Write>) -> Result<(LogicalPlan, Vec<Staged>)> {
+    pub fn stage(
+        &self,
+        snapshot: &Snapshot,
+        writes: Vec<Write>,
+    ) -> Result<(LogicalPlan, Vec<Staged>)> {
         let (mut branches, mut staged) = (Vec::new(), Vec::new());
         for Write { destination, overwrite, plan } in writes {
             let (label, layout, properties, dynamic_keys) = match &destination {
                 Destination::Table(target) => {
                     let table = &target.table;
                     let layout = layout_for(snapshot, target, overwrite)?;
-                    (table.qualified_name(), layout, table.properties.clone(), target.dynamic_keys())
+                    (
+                        table.qualified_name(),
+                        layout,
+                        table.properties.clone(),
+                        target.dynamic_keys(),
+                    )
                 }
                 Destination::Directory { path, columns, storage } => {
-                    let layout = Layout { columns: columns.clone(), storage: storage.clone(), bucketing: None };
+                    let layout = Layout {
+                        columns: columns.clone(),
+                        storage: storage.clone(),
+                        bucketing: None,
+                    };
                     (path.display().to_string(), layout, BTreeMap::new(), Vec::new())
                 }
             };
             let staging = snapshot.warehouse().staging(destination.home())?;
             let Layout { columns, storage, bucketing } = layout.clone();
-            let (directory, keep_empty) = (staging.path().to_owned(), overwrite && dynamic_keys.is_empty());
-            branches.push((plan, WriteSpec { label, directory, storage, properties, columns, dynamic_keys, bucketing, keep_empty }));
+            let (directory, keep_empty) =
+                (staging.path().to_owned(), overwrite && dynamic_keys.is_empty());
+            branches.push((
+                plan,
+                WriteSpec {
+                    label,
+                    directory,
+                    storage,
+                    properties,
+                    columns,
+                    dynamic_keys,
+                    bucketing,
+                    keep_empty,
+                },
+            ));
             staged.push(Staged { destination, overwrite, layout, staging });
         }
         Ok((plan::write(branches)?, staged))
     }
 
     /// A static partition is there even if it got no rows; a dynamic one is not.
-    fn by_partition(&self, write: &Staged, files: Vec<WrittenFile>) -> Result<BTreeMap<PartitionValues, Vec<WrittenFile>>> {
-        let Destination::Table(target) = &write.destination else { return Ok([(Vec::new(), files)].into()) };
-        let mut groups: BTreeMap<_, Vec<_>> = target.static_values().map(|_| (target.values_with(&[]), Vec::new())).into_iter().collect();
-        files.into_iter().for_each(|file| groups.entry(target.values_with(&file.partition)).or_default().push(file));
-        if let Some(most) = self.state.settings.number::<usize>("hive.exec.max.dynamic.partitions")?.filter(|most| groups.len() > *most) {
-            bail!(ProgramLimitExceeded, "the rows fall in {} partitions, and hive.exec.max.dynamic.partitions is {most}", groups.len());
+    fn by_partition(
+        &self,
+        write: &Staged,
+        files: Vec<WrittenFile>,
+    ) -> Result<BTreeMap<PartitionValues, Vec<WrittenFile>>> {
+        let Destination::Table(target) = &write.destination else {
+            return Ok([(Vec::new(), files)].into());
+        };
+        let mut groups: BTreeMap<_, Vec<_>> = target
+            .static_values()
+            .map(|_| (target.values_with(&[]), Vec::new()))
+            .into_iter()
+            .collect();
+        files.into_iter().for_each(|file| {
+            groups.entry(target.values_with(&file.partition)).or_default().push(file)
+        });
+        if let Some(most) = self
+            .state
+            .settings
+            .number::<usize>("hive.exec.max.dynamic.partitions")?
+            .filter(|most| groups.len() > *most)
+        {
+            bail!(
+                ProgramLimitExceeded,
+                "the rows fall in {} partitions, and hive.exec.max.dynamic.partitions is {most}",
+                groups.len()
+            );
         }
         Ok(groups)
     }
 
     /// Makes the partition if it is new, and clears it for an overwrite. Returns its directory.
-    fn make_room(&mut self, editor: &mut Editor, write: &Staged, values: &[Option<String>]) -> Result<PathBuf> {
+    fn make_room(
+        &mut self,
+        editor: &mut Editor,
+        write: &Staged,
+        values: &[Option<String>],
+    ) -> Result<PathBuf> {
         match &write.destination {
-            Destination::Directory { path, .. } => editor.clear(path, Disposal::Trash).map(|()| path.clone()),
+            Destination::Directory { path, .. } => {
+                editor.clear(path, Disposal::Trash).map(|()| path.clone())
+            }
             Destination::Table(TableDestination { table, .. }) => {
                 let partition = self.open_partition(editor, table, values, write.overwrite)?;
                 if partition.storage != write.layout.storage {
@@ -211,16 +293,27 @@ impl Run<'_> {
     }
 
     /// The partition that new files go to. An overwrite empties it and gives it the table's layout.
-    pub fn open_partition(&mut self, editor: &mut Editor, table: &Table, values: &[Option<String>], overwrite: bool) -> Result<Arc<Partition>> {
+    pub fn open_partition(
+        &mut self,
+        editor: &mut Editor,
+        table: &Table,
+        values: &[Option<String>],
+        overwrite: bool,
+    ) -> Result<Arc<Partition>> {
         super::define::check_partition_name(table, values)?;
         let mut partition = editor.ensure_partition(table, values)?;
         if overwrite {
             editor.clear(&partition.location, disposal_for(table, Disposal::Trash))?;
             if *partition.layout != table.layout() {
-                partition = Arc::new(Partition { layout: Arc::new(table.layout()), ..Partition::clone(&partition) });
+                partition = Arc::new(Partition {
+                    layout: Arc::new(table.layout()),
+                    ..Partition::clone(&partition)
+                });
                 editor.put_partition(table, Partition::clone(&partition));
             }
-        } else if partition.columns != table.columns && !Format::of(&partition.storage, &table.properties)?.is_self_describing() {
+        } else if partition.columns != table.columns
+            && !Format::of(&partition.storage, &table.properties)?.is_self_describing()
+        {
             self.warn(format!(
                 "partition {} is read with the columns that it was made with, not those that table {} has now; \
                  ALTER TABLE ... CASCADE changes both",
@@ -246,7 +339,11 @@ pub(super) fn row_count(files: &[WrittenFile]) -> u64 {
 }
 
 /// Rows that join a partition's files must have their format, whatever the table's is by now.
-pub(super) fn layout_for(snapshot: &Snapshot, target: &TableDestination, overwrite: bool) -> Result<Layout> {
+pub(super) fn layout_for(
+    snapshot: &Snapshot,
+    target: &TableDestination,
+    overwrite: bool,
+) -> Result<Layout> {
     let mut layout = target.table.layout();
     if let Some(values) = target.static_values().filter(|_| !overwrite)
         && let Some(partition) = snapshot.partition(&target.table, &values)?
@@ -259,12 +356,21 @@ pub(super) fn layout_for(snapshot: &Snapshot, target: &TableDestination, overwri
 /// Hive would delete whatever the directory holds, be it someone's home.
 fn check_output_directory(snapshot: &Snapshot, path: &Path) -> Result<()> {
     let refuse = |reason: String| {
-        let error = error!(ObjectNotInPrerequisiteState, "INSERT OVERWRITE DIRECTORY will not replace {}: {reason}", path.display());
-        Err(error.hint("Choose a directory that is new, empty, or holds only the output of an earlier query."))
+        let error = error!(
+            ObjectNotInPrerequisiteState,
+            "INSERT OVERWRITE DIRECTORY will not replace {}: {reason}",
+            path.display()
+        );
+        Err(error.hint(
+            "Choose a directory that is new, empty, or holds only the output of an earlier query.",
+        ))
     };
     let claims = snapshot.claims(path)?;
     let mut owners = claims.iter().filter(|claim| claim.table.kind == TableKind::Managed);
-    if let Some(claim) = owners.find(|claim| claim.location.starts_with(path) && snapshot.files_under(&claim.location).is_ok_and(|files| !files.is_empty())) {
+    if let Some(claim) = owners.find(|claim| {
+        claim.location.starts_with(path)
+            && snapshot.files_under(&claim.location).is_ok_and(|files| !files.is_empty())
+    }) {
         return refuse(format!("it holds the data of table {}", claim.table.qualified_name()));
     }
     for entry in crate::warehouse::entries(path)? {
@@ -282,5 +388,7 @@ pub(super) fn is_task_output(name: &str) -> bool {
     let stem = name.split('.').next().unwrap_or(name);
     let stem = stem.split("_copy_").next().unwrap_or(stem);
     let is_number = |text: &str| text.parse::<u32>().is_ok();
-    stem.split_once('_').is_some_and(|(task, attempt)| task.len() >= 6 && is_number(task) && is_number(attempt) && attempt.len() <= 4)
+    stem.split_once('_').is_some_and(|(task, attempt)| {
+        task.len() >= 6 && is_number(task) && is_number(attempt) && attempt.len() <= 4
+    })
 }

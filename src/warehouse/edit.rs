@@ -148,7 +148,8 @@ impl Editor {
     /// Adds a partition, unless another transaction adds the same one first.
     pub fn adopt_partition(&mut self, table: &Table, partition: Partition) {
         let name = table.partition_name(&partition.values);
-        let was_edited = self.changes.partitions.get(&table.id).is_some_and(|edits| edits.contains_key(&name));
+        let was_edited =
+            self.changes.partitions.get(&table.id).is_some_and(|edits| edits.contains_key(&name));
         let edit = if was_edited { PartitionEdit::Put } else { PartitionEdit::Ensure };
         self.edit_partition(table, name, edit(Arc::new(partition)));
     }

@@ -48,7 +48,10 @@ impl Snapshot {
     /// What another session would see after this transaction.
     #[must_use]
     pub fn without_temporary_tables(&self) -> Self {
-        self.with_changes(Arc::new(Changes { temporary: BTreeMap::new(), ..Changes::clone(&self.changes) }))
+        self.with_changes(Arc::new(Changes {
+            temporary: BTreeMap::new(),
+            ..Changes::clone(&self.changes)
+        }))
     }
 
     pub fn warehouse(&self) -> &Arc<Warehouse> {

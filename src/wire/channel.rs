@@ -98,7 +98,8 @@ impl Channel {
 
     fn fill(&mut self, wanted: usize) -> Result<()> {
         while self.input.len() < wanted {
-            let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let left =
+                self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
                 bail!(QueryCanceled, "the client has been silent for too long");
             }
@@ -137,7 +138,9 @@ impl Channel {
 
     pub fn send(&mut self, message: &impl Message) -> Result<()> {
         let mut bytes = BytesMut::with_capacity(message.message_length() + 1);
-        message.encode(&mut bytes).map_err(|cause| error!(ProgramLimitExceeded, "cannot send the reply: {cause}"))?;
+        message
+            .encode(&mut bytes)
+            .map_err(|cause| error!(ProgramLimitExceeded, "cannot send the reply: {cause}"))?;
         self.output.extend_from_slice(&bytes);
         self.flush_if_full()
     }
@@ -151,7 +154,13 @@ impl Channel {
         let mut sent = 0;
         let outcome = loop {
             let rest = &self.output[sent..];
-            let step = |stream: &mut dyn Duplex| if rest.is_empty() { stream.flush().map(|()| None) } else { stream.write(rest).map(Some) };
+            let step = |stream: &mut dyn Duplex| {
+                if rest.is_empty() {
+                    stream.flush().map(|()| None)
+                } else {
+                    stream.write(rest).map(Some)
+                }
+            };
             match with_stream(&self.socket, &mut self.tls, step) {
                 Ok(None) => break Ok(()),
                 Ok(Some(length)) => sent += length,
@@ -165,7 +174,8 @@ impl Channel {
     }
 
     fn must_give_up(&self) -> bool {
-        self.backend.as_ref().is_some_and(|backend| backend.is_terminated()) || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+        self.backend.as_ref().is_some_and(|backend| backend.is_terminated())
+            || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
     }
 
     /// Sends what is left, and TLS's goodbye.
@@ -181,7 +191,11 @@ impl Channel {
     }
 }
 
-fn with_stream<T>(mut socket: &TcpStream, tls: &mut Option<Box<ServerConnection>>, work: impl FnOnce(&mut dyn Duplex) -> T) -> T {
+fn with_stream<T>(
+    mut socket: &TcpStream,
+    tls: &mut Option<Box<ServerConnection>>,
+    work: impl FnOnce(&mut dyn Duplex) -> T,
+) -> T {
     match tls {
         Some(tls) => work(&mut rustls::Stream::new(&mut **tls, &mut socket)),
         None => work(&mut socket),
@@ -199,19 +213,29 @@ fn lost(cause: impl std::fmt::Display) -> Error {
 /// Decodes a whole frame as `M`.
 pub fn decode<M: Message>(mut frame: BytesMut) -> Result<M> {
     let decoded = M::decode(&mut frame, &pgwire::messages::DecodeContext::default());
-    let decoded = decoded.map_err(|cause| error!(ProtocolViolation, "malformed message: {cause}"))?;
+    let decoded =
+        decoded.map_err(|cause| error!(ProtocolViolation, "malformed message: {cause}"))?;
     decoded.ok_or_else(|| error!(ProtocolViolation, "malformed message"))
 }
 
 /// The text of the `index`th string in a frame. pgwire would replace bad bytes in silence.
 pub fn text_of(frame: &[u8], index: usize) -> Result<&str> {
-    let string = frame[5..].split_inclusive(|byte| *byte == 0).nth(index).and_then(|string| string.strip_suffix(&[0]));
-    super::decode::utf8(string.ok_or_else(|| error!(ProtocolViolation, "a string in the message has no end"))?)
+    let string = frame[5..]
+        .split_inclusive(|byte| *byte == 0)
+        .nth(index)
+        .and_then(|string| string.strip_suffix(&[0]));
+    super::decode::utf8(
+        string.ok_or_else(|| error!(ProtocolViolation, "a string in the message has no end"))?,
+    )
 }
 
 /// Appends a message, or a value in one, whose length is known only once it is written.
 #[inline]
-pub fn with_length<T>(out: &mut Vec<u8>, counts_itself: bool, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+pub fn with_length<T>(
+    out: &mut Vec<u8>,
+    counts_itself: bool,
+    write: impl FnOnce(&mut Vec<u8>) -> T,
+) -> T {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
     let value = write(out);

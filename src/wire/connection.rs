@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use pgwire::messages::response::{self, CommandComplete, EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::response::{self, CommandComplete, EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 
 use super::channel::{Channel, MAX_MESSAGE_BYTES, text_of};
@@ -20,9 +20,19 @@ use crate::{bail, error, sql};
 
 /// The settings whose changes the client is told of.
 const REPORTED: &[&str] = &[
-    "application_name", "client_encoding", "DateStyle", "default_transaction_read_only", "in_hot_standby",
-    "integer_datetimes", "IntervalStyle", "is_superuser", "server_encoding", "server_version", "session_authorization",
-    "standard_conforming_strings", "TimeZone",
+    "application_name",
+    "client_encoding",
+    "DateStyle",
+    "default_transaction_read_only",
+    "in_hot_standby",
+    "integer_datetimes",
+    "IntervalStyle",
+    "is_superuser",
+    "server_encoding",
+    "server_version",
+    "session_authorization",
+    "standard_conforming_strings",
+    "TimeZone",
 ];
 
 pub(super) struct Connection<'a> {
@@ -48,9 +58,20 @@ pub fn serve(socket: TcpStream, server: &Shared) {
     let Ok(channel) = Channel::new(socket) else { return };
     let mut peer = Peer::new(channel);
     if let Err(error) = converse(&mut peer, server) {
-        let error = peer.channel.backend.as_ref().filter(|backend| backend.is_terminated()).and_then(|backend| backend.check().err()).unwrap_or(error);
+        let error = peer
+            .channel
+            .backend
+            .as_ref()
+            .filter(|backend| backend.is_terminated())
+            .and_then(|backend| backend.check().err())
+            .unwrap_or(error);
         if error.code() != Code::ConnectionFailure {
-            tracing::warn!(address, sqlstate = error.code().sqlstate(), error = error.message(), "connection ended");
+            tracing::warn!(
+                address,
+                sqlstate = error.code().sqlstate(),
+                error = error.message(),
+                "connection ended"
+            );
             peer.channel.deadline = Some(Instant::now() + std::time::Duration::from_secs(1));
             let _ = peer.send_error("FATAL", &error, None);
         }
@@ -64,11 +85,16 @@ fn converse(peer: &mut Peer, server: &Shared) -> Result<()> {
     let taken = server.sessions.fetch_add(1, Ordering::Relaxed);
     let _seat = Seat(&server.sessions);
     if taken >= server.max_connections {
-        bail!(TooManyConnections, "sorry, too many clients already: max_connections is {}", server.max_connections);
+        bail!(
+            TooManyConnections,
+            "sorry, too many clients already: max_connections is {}",
+            server.max_connections
+        );
     }
     let session = Session::open(&server.service, login.user, &login.database, &login.options)?;
     let (backend, socket) = (Arc::clone(session.backend()), Arc::downgrade(peer.channel.socket()));
-    backend.on_terminate(move || drop(socket.upgrade().map(|socket| socket.shutdown(Shutdown::Read))));
+    backend
+        .on_terminate(move || drop(socket.upgrade().map(|socket| socket.shutdown(Shutdown::Read))));
     peer.channel.send(&BackendKeyData::new(backend.pid, SecretKey::I32(backend.secret)))?;
     peer.channel.backend = Some(backend);
     Connection { session, peer, reported: None, is_skipping: false }.run()
@@ -91,10 +117,16 @@ impl Connection<'_> {
                 b'Q' | b'F' | b'H' | b'P' | b'B' | b'D' | b'E' | b'C' if self.is_skipping => Ok(()),
                 b'H' => self.peer.channel.flush(),
                 b'Q' => {
-                    let outcome = text_of(&frame, 0).map_err(Failure::from).and_then(|text| self.simple_query(text));
+                    let outcome = text_of(&frame, 0)
+                        .map_err(Failure::from)
+                        .and_then(|text| self.simple_query(text));
                     self.finish(outcome)
                 }
-                b'F' => self.finish(Err(error!(FeatureNotSupported, "the function call message is not supported").into())),
+                b'F' => self.finish(Err(error!(
+                    FeatureNotSupported,
+                    "the function call message is not supported"
+                )
+                .into())),
                 b'P' | b'B' | b'D' | b'E' | b'C' => self.extended(frame).or_else(|failure| {
                     self.is_skipping = true;
                     self.report(failure).and_then(|()| self.peer.channel.flush())
@@ -107,11 +139,21 @@ impl Connection<'_> {
 
     fn next_message(&mut self) -> Result<bytes::BytesMut> {
         let in_transaction = self.session.transaction_status() != TransactionStatus::Idle;
-        let patience = self.session.settings().limit("idle_in_transaction_session_timeout").filter(|_| in_transaction);
-        self.peer.channel.deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
-        let frame = self.peer.channel.read_frame(true, MAX_MESSAGE_BYTES).map_err(|error| match error.code() {
-            Code::QueryCanceled => error!(IdleInTransactionSessionTimeout, "terminating connection due to idle-in-transaction timeout"),
-            _ => error,
+        let patience = self
+            .session
+            .settings()
+            .limit("idle_in_transaction_session_timeout")
+            .filter(|_| in_transaction);
+        self.peer.channel.deadline =
+            patience.and_then(|patience| Instant::now().checked_add(patience));
+        let frame = self.peer.channel.read_frame(true, MAX_MESSAGE_BYTES).map_err(|error| {
+            match error.code() {
+                Code::QueryCanceled => error!(
+                    IdleInTransactionSessionTimeout,
+                    "terminating connection due to idle-in-transaction timeout"
+                ),
+                _ => error,
+            }
         })?;
         self.peer.channel.deadline = None;
         self.session.backend().forget_cancel();
@@ -120,7 +162,8 @@ impl Connection<'_> {
 
     /// Each statement's result is sent before the next starts, and the first error ends them all.
     fn simple_query(&mut self, text: &str) -> Result<(), Failure> {
-        let pieces = sql::split(text, self.session.settings().quoting()).map_err(|error| Failure::at(error, text))?;
+        let pieces = sql::split(text, self.session.settings().quoting())
+            .map_err(|error| Failure::at(error, text))?;
         if pieces.is_empty() {
             self.complete(Completion::Empty)?;
         }
@@ -129,7 +172,10 @@ impl Connection<'_> {
             self.peer.describes_rows = true;
             let completion = self.session.run(piece.text, is_last, self.peer).map_err(|error| {
                 let failure = Failure::at(error, piece.text);
-                Failure { position: failure.position.map(|at| at + text[..piece.offset].chars().count()), ..failure }
+                Failure {
+                    position: failure.position.map(|at| at + text[..piece.offset].chars().count()),
+                    ..failure
+                }
             })?;
             self.complete(completion)?;
             if !is_last {
@@ -192,7 +238,10 @@ pub(super) struct Failure {
 
 impl Failure {
     pub fn at(error: Error, text: &str) -> Self {
-        Self { position: offset_of(text, &error).map(|offset| text[..offset].chars().count() + 1), error }
+        Self {
+            position: offset_of(text, &error).map(|offset| text[..offset].chars().count() + 1),
+            error,
+        }
     }
 }
 

@@ -19,7 +19,15 @@ const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 /// How much input makes a batch.
 const BATCH_BYTES: usize = 1 << 20;
 /// The letter after a backslash, and the byte that the two stand for.
-const ESCAPES: [(u8, u8); 7] = [(b'\\', b'\\'), (b'n', b'\n'), (b'r', b'\r'), (b't', b'\t'), (b'b', 8), (b'f', 12), (b'v', 11)];
+const ESCAPES: [(u8, u8); 7] = [
+    (b'\\', b'\\'),
+    (b'n', b'\n'),
+    (b'r', b'\r'),
+    (b't', b'\t'),
+    (b'b', 8),
+    (b'f', 12),
+    (b'v', 11),
+];
 
 pub struct CopyWriter {
     shape: Shape,
@@ -54,7 +62,9 @@ impl CopyWriter {
             if self.options.format == CopyFormat::Binary {
                 self.record(out, |out| encoder.write_row(row, out));
             } else {
-                self.line(encoder.columns(), out, |column, out| (!column.is_null(row)).then(|| column.write_text(row, out)).is_some());
+                self.line(encoder.columns(), out, |column, out| {
+                    (!column.is_null(row)).then(|| column.write_text(row, out)).is_some()
+                });
             }
         }
         Ok(())
@@ -80,12 +90,21 @@ impl CopyWriter {
     }
 
     /// `write` appends a field and returns true, or returns false for NULL.
-    fn line<T>(&self, fields: impl IntoIterator<Item = T>, out: &mut Vec<u8>, write: impl Fn(T, &mut Vec<u8>) -> bool) {
+    fn line<T>(
+        &self,
+        fields: impl IntoIterator<Item = T>,
+        out: &mut Vec<u8>,
+        write: impl Fn(T, &mut Vec<u8>) -> bool,
+    ) {
         self.record(out, |out| {
             for (index, field) in fields.into_iter().enumerate() {
                 out.extend((index > 0).then_some(self.options.delimiter));
                 let start = out.len();
-                if write(field, out) { self.protect(out, start) } else { out.extend_from_slice(self.options.null.as_bytes()) }
+                if write(field, out) {
+                    self.protect(out, start)
+                } else {
+                    out.extend_from_slice(self.options.null.as_bytes())
+                }
             }
             out.push(b'\n');
         });
@@ -93,16 +112,22 @@ impl CopyWriter {
 
     /// Quotes or escapes the field that follows `start`, where it could be misread.
     fn protect(&self, out: &mut Vec<u8>, start: usize) {
-        let CopyOptions { format, delimiter, ref null, quote, escape, force_quote, .. } = self.options;
+        let CopyOptions { format, delimiter, ref null, quote, escape, force_quote, .. } =
+            self.options;
         let text = &out[start..];
         if format == CopyFormat::Csv {
             let is_special = |byte: &u8| [delimiter, quote, b'\n', b'\r'].contains(byte);
-            if force_quote || text == null.as_bytes() || text == b"\\." || text.iter().any(is_special) {
+            if force_quote
+                || text == null.as_bytes()
+                || text == b"\\."
+                || text.iter().any(is_special)
+            {
                 enquote(out, start, quote, escape);
             }
         } else if text.iter().any(|byte| *byte < b' ' || *byte == b'\\' || *byte == delimiter) {
             for byte in out.split_off(start) {
-                let letter = ESCAPES.iter().find(|(_, meaning)| *meaning == byte).map(|(letter, _)| *letter);
+                let letter =
+                    ESCAPES.iter().find(|(_, meaning)| *meaning == byte).map(|(letter, _)| *letter);
                 out.extend((letter.is_some() || byte == delimiter).then_some(b'\\'));
                 out.push(letter.unwrap_or(byte));
             }
@@ -135,15 +160,31 @@ enum Record {
 impl CopyReader {
     pub fn new(shape: Shape, options: CopyOptions) -> Self {
         let zone = shape.settings.time_zone();
-        Self { columns: shape.columns, options, zone, input: Vec::new(), rows_read: 0, is_at_start: true, is_finished: false, is_exhausted: false }
+        Self {
+            columns: shape.columns,
+            options,
+            zone,
+            input: Vec::new(),
+            rows_read: 0,
+            is_at_start: true,
+            is_finished: false,
+            is_exhausted: false,
+        }
     }
 
     /// `receive` gives the input piece by piece, cut anywhere.
-    pub fn next_batch(&mut self, mut receive: impl FnMut() -> Result<Option<Bytes>>) -> Result<Option<RecordBatch>> {
+    pub fn next_batch(
+        &mut self,
+        mut receive: impl FnMut() -> Result<Option<Bytes>>,
+    ) -> Result<Option<RecordBatch>> {
         while !self.is_exhausted {
             let wanted = BATCH_BYTES.max(2 * self.input.len());
             if self.input.len() > MAX_MESSAGE_BYTES {
-                bail!(ProgramLimitExceeded, "row {} of the COPY is longer than {MAX_MESSAGE_BYTES} bytes", self.rows_read + 1);
+                bail!(
+                    ProgramLimitExceeded,
+                    "row {} of the COPY is longer than {MAX_MESSAGE_BYTES} bytes",
+                    self.rows_read + 1
+                );
             }
             while !self.is_exhausted && self.input.len() < wanted {
                 match receive()? {
@@ -157,7 +198,11 @@ impl CopyReader {
             let batch = self.parse(&mut rest)?;
             self.input = if self.is_finished { Vec::new() } else { rest.to_vec() };
             if self.is_exhausted && !self.input.is_empty() {
-                bail!(BadCopyFileFormat, "the COPY data ends in the middle of row {}", self.rows_read + 1);
+                bail!(
+                    BadCopyFileFormat,
+                    "the COPY data ends in the middle of row {}",
+                    self.rows_read + 1
+                );
             }
             if batch.num_rows() > 0 {
                 return Ok(Some(batch));
@@ -181,12 +226,17 @@ impl CopyReader {
                 Record::Row if std::mem::take(&mut self.options.header) => {}
                 Record::Row => {
                     self.rows_read += 1;
-                    self.decode(&mut fields, &mut values).map_err(|error| error.within(format_args!("COPY row {}", self.rows_read)))?;
+                    self.decode(&mut fields, &mut values).map_err(|error| {
+                        error.within(format_args!("COPY row {}", self.rows_read))
+                    })?;
                 }
             }
             *input = rest;
         }
-        let array = |(values, column): (Vec<Datum>, &Column)| build(values, &column.ty).map_err(|error| error.within(format_args!("column {}", column.name)));
+        let array = |(values, column): (Vec<Datum>, &Column)| {
+            build(values, &column.ty)
+                .map_err(|error| error.within(format_args!("column {}", column.name)))
+        };
         let arrays = values.into_iter().zip(&self.columns).map(array).collect::<Result<_>>()?;
         Ok(RecordBatch::try_new(storage_schema(&self.columns), arrays)?)
     }
@@ -196,7 +246,8 @@ impl CopyReader {
             *input = input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input);
             return Ok(());
         }
-        let is_signed = input.split_off(..SIGNATURE.len()) == Some(SIGNATURE) && input.try_get_u32() == Ok(0);
+        let is_signed =
+            input.split_off(..SIGNATURE.len()) == Some(SIGNATURE) && input.try_get_u32() == Ok(0);
         if !is_signed || next_field(input).is_none() {
             bail!(BadCopyFileFormat, "the data does not start as binary COPY does");
         }
@@ -205,17 +256,29 @@ impl CopyReader {
 
     fn decode<'a>(&self, fields: &mut Fields<'a>, values: &mut [Vec<Datum<'a>>]) -> Result<()> {
         if fields.len() != self.columns.len() {
-            bail!(BadCopyFileFormat, "there are {} fields for {} columns", fields.len(), self.columns.len());
+            bail!(
+                BadCopyFileFormat,
+                "there are {} fields for {} columns",
+                fields.len(),
+                self.columns.len()
+            );
         }
         for ((field, column), values) in fields.drain(..).zip(&self.columns).zip(values) {
             let (ty, zone) = (&column.ty, self.zone);
             let datum = match field {
                 None => Ok(Datum::Null),
-                Some(Cow::Borrowed(bytes)) if self.options.format == CopyFormat::Binary => from_binary(bytes, ty, zone),
-                Some(Cow::Borrowed(bytes)) => utf8(bytes).and_then(|text| from_text(text, ty, zone)),
-                Some(Cow::Owned(bytes)) => utf8(&bytes).and_then(|text| from_text(text, ty, zone)).map(Datum::into_owned),
+                Some(Cow::Borrowed(bytes)) if self.options.format == CopyFormat::Binary => {
+                    from_binary(bytes, ty, zone)
+                }
+                Some(Cow::Borrowed(bytes)) => {
+                    utf8(bytes).and_then(|text| from_text(text, ty, zone))
+                }
+                Some(Cow::Owned(bytes)) => {
+                    utf8(&bytes).and_then(|text| from_text(text, ty, zone)).map(Datum::into_owned)
+                }
             };
-            values.push(datum.map_err(|error| error.within(format_args!("column {}", column.name)))?);
+            values
+                .push(datum.map_err(|error| error.within(format_args!("column {}", column.name)))?);
         }
         Ok(())
     }
@@ -224,7 +287,10 @@ impl CopyReader {
         if self.options.format == CopyFormat::Binary {
             return binary_record(input, fields).unwrap_or(Record::Partial);
         }
-        if input.starts_with(b"\\.\n") || input.starts_with(b"\\.\r\n") || (self.is_exhausted && *input == b"\\.") {
+        if input.starts_with(b"\\.\n")
+            || input.starts_with(b"\\.\r\n")
+            || (self.is_exhausted && *input == b"\\.")
+        {
             return Record::End;
         }
         loop {
@@ -232,7 +298,13 @@ impl CopyReader {
             let (raw, end) = (&input[..length], input.get(length).copied());
             let is_last = end != Some(self.options.delimiter);
             let raw = if is_last { raw.strip_suffix(b"\r").unwrap_or(raw) } else { raw };
-            let value = || if self.options.format == CopyFormat::Csv { self.unquote(raw) } else { unescape(raw) };
+            let value = || {
+                if self.options.format == CopyFormat::Csv {
+                    self.unquote(raw)
+                } else {
+                    unescape(raw)
+                }
+            };
             fields.push((raw != self.options.null.as_bytes()).then(value));
             *input = input.get(length + 1..).unwrap_or_default();
             if is_last {
@@ -247,7 +319,11 @@ impl CopyReader {
         let (mut at, mut is_quoted) = (0, false);
         while let Some(&byte) = input.get(at) {
             let escapes = match format {
-                CopyFormat::Csv => is_quoted && byte == escape && input.get(at + 1).is_some_and(|next| [quote, escape].contains(next)),
+                CopyFormat::Csv => {
+                    is_quoted
+                        && byte == escape
+                        && input.get(at + 1).is_some_and(|next| [quote, escape].contains(next))
+                }
                 _ => byte == b'\\',
             };
             if !escapes && !is_quoted && (byte == delimiter || byte == b'\n') {
@@ -264,9 +340,12 @@ impl CopyReader {
         if !raw.contains(&quote) {
             return raw.into();
         }
-        let (mut value, mut is_quoted, mut bytes) = (Vec::with_capacity(raw.len()), false, raw.iter().copied().peekable());
+        let (mut value, mut is_quoted, mut bytes) =
+            (Vec::with_capacity(raw.len()), false, raw.iter().copied().peekable());
         while let Some(byte) = bytes.next() {
-            match bytes.next_if(|next| is_quoted && byte == escape && [quote, escape].contains(next)) {
+            match bytes
+                .next_if(|next| is_quoted && byte == escape && [quote, escape].contains(next))
+            {
                 Some(escaped) => value.push(escaped),
                 None if byte == quote => is_quoted = !is_quoted,
                 None => value.push(byte),
@@ -291,7 +370,8 @@ pub fn unescape(raw: &[u8]) -> Cow<'_, [u8]> {
     }
     let (mut value, mut rest) = (Vec::with_capacity(raw.len()), raw);
     let number = |rest: &mut &[u8], radix: u32, most: usize| {
-        let digits: Vec<u32> = rest.iter().take(most).map_while(|byte| char::from(*byte).to_digit(radix)).collect();
+        let digits: Vec<u32> =
+            rest.iter().take(most).map_while(|byte| char::from(*byte).to_digit(radix)).collect();
         rest.advance(digits.len());
         digits.iter().fold(0, |number, digit| number * radix + digit) as u8
     };
@@ -304,7 +384,10 @@ pub fn unescape(raw: &[u8]) -> Cow<'_, [u8]> {
             }
             (b'\\', [letter, ..]) => {
                 rest.advance(1);
-                ESCAPES.iter().find(|(known, _)| known == letter).map_or(*letter, |(_, meaning)| *meaning)
+                ESCAPES
+                    .iter()
+                    .find(|(known, _)| known == letter)
+                    .map_or(*letter, |(_, meaning)| *meaning)
             }
             _ => byte,
         });

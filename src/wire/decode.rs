@@ -1,13 +1,21 @@
 //! PostgreSQL's text and binary formats to Arrow arrays, for parameters and COPY.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryViewArray, BooleanArray, ListArray, NullArray, PrimitiveArray, StringViewArray, StructArray};
+use arrow::array::{
+    ArrayRef, BinaryViewArray, BooleanArray, ListArray, NullArray, PrimitiveArray, StringViewArray,
+    StructArray,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::{ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type};
+use arrow::datatypes::{
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type,
+};
 use bytes::Buf;
 use chrono_tz::Tz;
+use itertools::Itertools;
 use postgres_types::Type as Pg;
 use serde_json::value::RawValue;
 
@@ -38,18 +46,37 @@ pub enum Datum<'a> {
 }
 
 /// A parameter's value as a literal. `ty` is the type that was declared or inferred for it.
-pub fn parameter(bytes: Option<&[u8]>, binary: bool, wire_type: &Pg, ty: Type, zone: Tz) -> Result<Typed> {
+pub fn parameter(
+    bytes: Option<&[u8]>,
+    binary: bool,
+    wire_type: &Pg,
+    ty: Type,
+    zone: Tz,
+) -> Result<Typed> {
     // The value must not be cut to fit the column that it is compared with.
-    let ty = if ty.postgres() == Pg::JSON || ty == Type::IntervalYearMonth { ty } else { Type::from_postgres(&ty.postgres()) };
+    let ty = if ty.postgres() == Pg::JSON || ty == Type::IntervalYearMonth {
+        ty
+    } else {
+        Type::from_postgres(&ty.postgres())
+    };
     let datum = match (bytes, wire_type) {
         (None, _) => Datum::Null,
         (Some(bytes), _) if !binary => from_text(utf8(bytes)?, &ty, zone)?,
-        (Some(bytes), &Pg::OID) => Datum::Integer(u32::from_be_bytes(bytes.try_into().map_err(|_| malformed(&ty))?).into()),
-        (Some([1, json @ ..]), &Pg::JSONB) => from_binary(json, &ty, zone)?,
-        (Some(bytes), &Pg::UUID) if bytes.len() == 16 => {
-            Datum::Text([0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&bytes[part])).join("-").into())
+        (Some(bytes), &Pg::OID) => {
+            Datum::Integer(u32::from_be_bytes(bytes.try_into().map_err(|_| malformed(&ty))?).into())
         }
-        (Some(_), _) if ty == Type::String && ![Pg::TEXT, Pg::VARCHAR, Pg::BPCHAR, Pg::NAME, Pg::CHAR, Pg::JSON].contains(wire_type) => {
+        (Some([1, json @ ..]), &Pg::JSONB) => from_binary(json, &ty, zone)?,
+        (Some(bytes), &Pg::UUID) if bytes.len() == 16 => Datum::Text(
+            [0..4, 4..6, 6..8, 8..10, 10..16]
+                .map(|part| hex::encode(&bytes[part]))
+                .join("-")
+                .into(),
+        ),
+        (Some(_), _)
+            if ty == Type::String
+                && ![Pg::TEXT, Pg::VARCHAR, Pg::BPCHAR, Pg::NAME, Pg::CHAR, Pg::JSON]
+                    .contains(wire_type) =>
+        {
             bail!(FeatureNotSupported, "a binary value of type {wire_type} is not supported")
         }
         (Some(bytes), _) => from_binary(bytes, &ty, zone)?,
@@ -61,14 +88,19 @@ pub fn parameter(bytes: Option<&[u8]>, binary: bool, wire_type: &Pg, ty: Type, z
 /// NUMERIC and INTERVAL leave it to the values to say which of Hive's types they have.
 fn exact_type(ty: Type, values: &[Datum]) -> Type {
     match (&ty, values) {
-        (Type::Array(element), [Datum::List(elements)]) if !element.is_nested() => Type::Array(exact_type(Type::clone(element), elements).into()),
-        (Type::IntervalDayTime, [Datum::Interval(Interval { months, .. }), ..]) if *months != 0 => Type::IntervalYearMonth,
+        (Type::Array(element), [Datum::List(elements)]) if !element.is_nested() => {
+            Type::Array(exact_type(Type::clone(element), elements).into())
+        }
+        (Type::IntervalDayTime, [Datum::Interval(Interval { months, .. }), ..]) if *months != 0 => {
+            Type::IntervalYearMonth
+        }
         (Type::Decimal(..), _) => {
             let (mut whole, mut fraction) = (0, 0);
             for value in values {
                 if let Datum::Decimal(value, scale) = value {
                     let digits = value.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1;
-                    (whole, fraction) = (digits.saturating_sub(*scale).max(whole), fraction.max(*scale));
+                    (whole, fraction) =
+                        (digits.saturating_sub(*scale).max(whole), fraction.max(*scale));
                 }
             }
             Type::Decimal((whole + fraction).clamp(1, 38), fraction.min(38 - whole))
@@ -78,8 +110,13 @@ fn exact_type(ty: Type, values: &[Datum]) -> Type {
 }
 
 pub fn utf8(bytes: &[u8]) -> Result<&str> {
-    simdutf8::compat::from_utf8(bytes)
-        .map_err(|cause| error!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\": 0x{:02x}", bytes[cause.valid_up_to()]))
+    simdutf8::compat::from_utf8(bytes).map_err(|cause| {
+        error!(
+            CharacterNotInRepertoire,
+            "invalid byte sequence for encoding \"UTF8\": 0x{:02x}",
+            bytes[cause.valid_up_to()]
+        )
+    })
 }
 
 pub fn from_text<'a>(text: &'a str, ty: &Type, zone: Tz) -> Result<Datum<'a>> {
@@ -94,7 +131,9 @@ pub fn from_text<'a>(text: &'a str, ty: &Type, zone: Tz) -> Result<Datum<'a>> {
             "f" | "false" | "n" | "no" | "off" | "0" => Some(Datum::Boolean(false)),
             _ => None,
         },
-        Type::TinyInt | Type::SmallInt | Type::Int | Type::BigInt => trimmed.parse().ok().map(Datum::Integer),
+        Type::TinyInt | Type::SmallInt | Type::Int | Type::BigInt => {
+            trimmed.parse().ok().map(Datum::Integer)
+        }
         Type::Float => trimmed.parse::<f32>().ok().map(|value| Datum::Float(value.into())),
         Type::Double => trimmed.parse().ok().map(Datum::Float),
         Type::Decimal(..) => written_scale(trimmed).and_then(|scale| parse_decimal(trimmed, scale)),
@@ -102,30 +141,54 @@ pub fn from_text<'a>(text: &'a str, ty: &Type, zone: Tz) -> Result<Datum<'a>> {
             Some(digits) => hex::decode(digits).ok().map(|bytes| Datum::Bytes(bytes.into())),
             None => Some(Datum::Bytes(super::copy::unescape(text.as_bytes()))),
         },
-        Type::Date => bytes.split(|byte| *byte == b' ').next().and_then(parse::date).filter(|_| is_real_day()).map(|days| Datum::Integer(days.into())),
-        Type::Timestamp => parse::zoned_timestamp(bytes).filter(|_| is_real_day()).map(|(nanos, _)| Datum::Integer(nanos)),
-        Type::TimestampLocalTz => parse::instant(bytes, zone).filter(|_| is_real_day()).map(Datum::Integer),
-        Type::IntervalYearMonth | Type::IntervalDayTime => Interval::parse(trimmed).map(Datum::Interval),
-        Type::Array(element) if !element.is_nested() && trimmed.starts_with('{') => match array_elements(trimmed) {
-            Some(elements) => {
-                let decode = |text: Option<String>| text.map_or(Ok(Datum::Null), |text| from_text(&text, element, zone).map(Datum::into_owned));
-                Some(Datum::List(elements.into_iter().map(decode).collect::<Result<_>>()?))
+        Type::Date => bytes
+            .split(|byte| *byte == b' ')
+            .next()
+            .and_then(parse::date)
+            .filter(|_| is_real_day())
+            .map(|days| Datum::Integer(days.into())),
+        Type::Timestamp => parse::zoned_timestamp(bytes)
+            .filter(|_| is_real_day())
+            .map(|(nanos, _)| Datum::Integer(nanos)),
+        Type::TimestampLocalTz => {
+            parse::instant(bytes, zone).filter(|_| is_real_day()).map(Datum::Integer)
+        }
+        Type::IntervalYearMonth | Type::IntervalDayTime => {
+            Interval::parse(trimmed).map(Datum::Interval)
+        }
+        Type::Array(element) if !element.is_nested() && trimmed.starts_with('{') => {
+            match array_elements(trimmed) {
+                Some(elements) => {
+                    let decode = |text: Option<String>| {
+                        text.map_or(Ok(Datum::Null), |text| {
+                            from_text(&text, element, zone).map(Datum::into_owned)
+                        })
+                    };
+                    Some(Datum::List(elements.into_iter().map(decode).collect::<Result<_>>()?))
+                }
+                None => None,
             }
-            None => None,
-        },
-        Type::Array(_) | Type::Map(..) | Type::Struct(_) | Type::Union(_) => return from_json(trimmed, ty, zone),
+        }
+        Type::Array(_) | Type::Map(..) | Type::Struct(_) | Type::Union(_) => {
+            return from_json(trimmed, ty, zone);
+        }
     };
     datum.ok_or_else(|| invalid(text, ty))
 }
 
 fn written_scale(text: &str) -> Option<i64> {
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    Some(digits.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64) - i64::from(exponent.parse::<i32>().ok()?))
+    Some(
+        digits.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64)
+            - i64::from(exponent.parse::<i32>().ok()?),
+    )
 }
 
 /// Keeps as many of `scale` digits as fit in 38.
 fn parse_decimal(text: &str, scale: i64) -> Option<Datum<'static>> {
-    (0..=scale.clamp(0, 38) as u8).rev().find_map(|scale| Some(Datum::Decimal(parse::decimal(text.as_bytes(), 38, scale)?, scale)))
+    (0..=scale.clamp(0, 38) as u8)
+        .rev()
+        .find_map(|scale| Some(Datum::Decimal(parse::decimal(text.as_bytes(), 38, scale)?, scale)))
 }
 
 /// The elements of `{a,"b c",NULL}`.
@@ -146,7 +209,9 @@ fn array_elements(text: &str) -> Option<Vec<Option<String>>> {
             rest = characters.as_str().trim_start();
         } else {
             let (element, after) = rest.split_at(rest.find(',').unwrap_or(rest.len()));
-            let element = Some(element.trim()).filter(|element| !element.is_empty() && !element.contains(['{', '}', '"', '\\']))?;
+            let element = Some(element.trim()).filter(|element| {
+                !element.is_empty() && !element.contains(['{', '}', '"', '\\'])
+            })?;
             elements.push((!element.eq_ignore_ascii_case("null")).then(|| element.to_owned()));
             rest = after;
         }
@@ -160,27 +225,40 @@ fn array_elements(text: &str) -> Option<Vec<Option<String>>> {
 /// Works on raw text, so that no number passes through a double.
 fn from_json(json: &str, ty: &Type, zone: Tz) -> Result<Datum<'static>> {
     let part = |json: &RawValue, ty: &Type| from_json(json.get(), ty, zone);
-    let object = || serde_json::from_str::<indexmap::IndexMap<String, &RawValue>>(json).map_err(|_| invalid(json, ty));
+    let object = || -> Result<Vec<(String, &RawValue)>> {
+        let members: HashMap<String, &RawValue> =
+            serde_json::from_str(json).map_err(|_| invalid(json, ty))?;
+        // Each value is a slice of `json`, so its address gives back the order of the text.
+        Ok(members.into_iter().sorted_by_key(|(_, value)| value.get().as_ptr()).collect())
+    };
     let parts: Result<_> = match ty {
         _ if json == "null" => return Ok(Datum::Null),
         Type::Array(element) => {
-            let elements: Vec<&RawValue> = serde_json::from_str(json).map_err(|_| invalid(json, ty))?;
+            let elements: Vec<&RawValue> =
+                serde_json::from_str(json).map_err(|_| invalid(json, ty))?;
             elements.into_iter().map(|json| part(json, element)).collect()
         }
         Type::Map(key, value) => {
-            let entry = |(name, json): (String, &RawValue)| Ok(Datum::List(vec![from_text(&name, key, zone)?.into_owned(), part(json, value)?]));
+            let entry = |(name, json): (String, &RawValue)| {
+                Ok(Datum::List(vec![from_text(&name, key, zone)?.into_owned(), part(json, value)?]))
+            };
             object()?.into_iter().map(entry).collect()
         }
         Type::Struct(fields) => {
             let mut parts = vec![Datum::Null; fields.len()];
             for (name, value) in object()? {
-                let at = fields.iter().position(|field| field.name.eq_ignore_ascii_case(&name)).ok_or_else(|| invalid(json, ty))?;
+                let at = fields
+                    .iter()
+                    .position(|field| field.name.eq_ignore_ascii_case(&name))
+                    .ok_or_else(|| invalid(json, ty))?;
                 parts[at] = part(value, &fields[at].ty)?;
             }
             Ok(parts)
         }
         Type::Union(members) => {
-            let tagged = object()?.pop().and_then(|(tag, value)| Some((tag.parse::<usize>().ok().filter(|tag| *tag < members.len())?, value)));
+            let tagged = object()?.pop().and_then(|(tag, value)| {
+                Some((tag.parse::<usize>().ok().filter(|tag| *tag < members.len())?, value))
+            });
             let (tag, value) = tagged.ok_or_else(|| invalid(json, ty))?;
             let mut parts = vec![Datum::Null; members.len() + 1];
             (parts[0], parts[tag + 1]) = (Datum::Integer(tag as i128), part(value, &members[tag])?);
@@ -195,23 +273,43 @@ fn from_json(json: &str, ty: &Type, zone: Tz) -> Result<Datum<'static>> {
 }
 
 pub fn from_binary<'a>(mut bytes: &'a [u8], ty: &Type, zone: Tz) -> Result<Datum<'a>> {
-    let days = |days: i128| Some(days).filter(|days| DAYS.contains(days)).ok_or_else(|| error!(DatetimeFieldOverflow, "a {ty} must be in the years 1 to 9999"));
+    let days = |days: i128| {
+        Some(days)
+            .filter(|days| DAYS.contains(days))
+            .ok_or_else(|| error!(DatetimeFieldOverflow, "a {ty} must be in the years 1 to 9999"))
+    };
     Ok(match (ty, bytes.len()) {
         (Type::Boolean, 1) => Datum::Boolean(bytes[0] != 0),
-        (Type::TinyInt | Type::SmallInt, 2) | (Type::Int, 4) | (Type::BigInt, 8) => Datum::Integer(bytes.get_int(bytes.len()).into()),
+        (Type::TinyInt | Type::SmallInt, 2) | (Type::Int, 4) | (Type::BigInt, 8) => {
+            Datum::Integer(bytes.get_int(bytes.len()).into())
+        }
         (Type::Float, 4) => Datum::Float(bytes.get_f32().into()),
         (Type::Double, 8) => Datum::Float(bytes.get_f64()),
-        (Type::Decimal(..), _) => numeric::read(bytes).and_then(|(text, scale)| parse_decimal(&text, scale.into())).ok_or_else(|| malformed(ty))?,
+        (Type::Decimal(..), _) => numeric::read(bytes)
+            .and_then(|(text, scale)| parse_decimal(&text, scale.into()))
+            .ok_or_else(|| malformed(ty))?,
         (Type::Binary, _) => Datum::Bytes(bytes.into()),
-        (Type::Date, 4) => Datum::Integer(days(i128::from(bytes.get_i32()) + i128::from(EPOCH_DAYS))?),
+        (Type::Date, 4) => {
+            Datum::Integer(days(i128::from(bytes.get_i32()) + i128::from(EPOCH_DAYS))?)
+        }
         (Type::Timestamp | Type::TimestampLocalTz, 8) => {
             let nanos = i128::from(bytes.get_i64()) * 1000 + EPOCH_NANOS;
             days(nanos.div_euclid(NANOS_PER_DAY)).map(|_| Datum::Integer(nanos))?
         }
-        (Type::IntervalYearMonth | Type::IntervalDayTime, _) => Datum::Interval(Interval::read_binary(bytes).ok_or_else(|| malformed(ty))?),
+        (Type::IntervalYearMonth | Type::IntervalDayTime, _) => {
+            Datum::Interval(Interval::read_binary(bytes).ok_or_else(|| malformed(ty))?)
+        }
         (Type::Array(element), _) if !element.is_nested() => {
-            let decode = |bytes: Option<&'a [u8]>| bytes.map_or(Ok(Datum::Null), |bytes| from_binary(bytes, element, zone));
-            Datum::List(binary_elements(bytes).ok_or_else(|| malformed(ty))?.into_iter().map(decode).collect::<Result<_>>()?)
+            let decode = |bytes: Option<&'a [u8]>| {
+                bytes.map_or(Ok(Datum::Null), |bytes| from_binary(bytes, element, zone))
+            };
+            Datum::List(
+                binary_elements(bytes)
+                    .ok_or_else(|| malformed(ty))?
+                    .into_iter()
+                    .map(decode)
+                    .collect::<Result<_>>()?,
+            )
         }
         _ if ty.is_text() || ty.is_nested() => from_text(utf8(bytes)?, ty, zone)?,
         _ => return Err(malformed(ty)),
@@ -263,30 +361,52 @@ pub fn build(values: Vec<Datum>, ty: &Type) -> Result<ArrayRef> {
         }
     }
     let float = |value: &Datum| if let Datum::Float(value) = value { Some(*value) } else { None };
-    let interval = |value: &Datum| if let Datum::Interval(value) = value { Some(*value) } else { None };
-    let nulls = || Some(values.iter().map(|value| !matches!(value, Datum::Null)).collect::<NullBuffer>());
+    let interval =
+        |value: &Datum| if let Datum::Interval(value) = value { Some(*value) } else { None };
+    let nulls =
+        || Some(values.iter().map(|value| !matches!(value, Datum::Null)).collect::<NullBuffer>());
     Ok(match ty {
         Type::Void => Arc::new(NullArray::new(values.len())),
-        Type::Boolean => Arc::new(BooleanArray::new(values.iter().map(|value| matches!(value, Datum::Boolean(true))).collect(), nulls())),
+        Type::Boolean => Arc::new(BooleanArray::new(
+            values.iter().map(|value| matches!(value, Datum::Boolean(true))).collect(),
+            nulls(),
+        )),
         Type::TinyInt => primitive::<Int8Type>(&values, ty, integer)?,
         Type::SmallInt => primitive::<Int16Type>(&values, ty, integer)?,
         Type::Int => primitive::<Int32Type>(&values, ty, integer)?,
         Type::BigInt => primitive::<Int64Type>(&values, ty, integer)?,
         Type::Date => primitive::<Date32Type>(&values, ty, integer)?,
-        Type::Timestamp | Type::TimestampLocalTz => primitive::<Decimal128Type>(&values, ty, integer)?,
+        Type::Timestamp | Type::TimestampLocalTz => {
+            primitive::<Decimal128Type>(&values, ty, integer)?
+        }
         Type::Float => primitive::<Float32Type>(&values, ty, |value| Some(float(value)? as f32))?,
         Type::Double => primitive::<Float64Type>(&values, ty, float)?,
-        Type::Decimal(precision, to) => primitive::<Decimal128Type>(&values, ty, |value| match value {
-            Datum::Decimal(value, from) => decimal::fit(decimal::rescale(*value, *from, *to)?, *precision),
-            _ => None,
+        Type::Decimal(precision, to) => {
+            primitive::<Decimal128Type>(&values, ty, |value| match value {
+                Datum::Decimal(value, from) => {
+                    decimal::fit(decimal::rescale(*value, *from, *to)?, *precision)
+                }
+                _ => None,
+            })?
+        }
+        Type::IntervalYearMonth => primitive::<Int32Type>(&values, ty, |value| {
+            Some(interval(value).filter(|each| each.nanos == 0)?.months)
         })?,
-        Type::IntervalYearMonth => primitive::<Int32Type>(&values, ty, |value| Some(interval(value).filter(|each| each.nanos == 0)?.months))?,
-        Type::IntervalDayTime => primitive::<Decimal128Type>(&values, ty, |value| Some(interval(value).filter(|each| each.months == 0)?.nanos))?,
+        Type::IntervalDayTime => primitive::<Decimal128Type>(&values, ty, |value| {
+            Some(interval(value).filter(|each| each.months == 0)?.nanos)
+        })?,
         Type::String | Type::Varchar(_) | Type::Char(_) => {
-            let texts = values.iter().map(|value| if let Datum::Text(text) = value { fit_text(text, ty).map(Some) } else { Ok(None) });
+            let texts = values.iter().map(|value| {
+                if let Datum::Text(text) = value { fit_text(text, ty).map(Some) } else { Ok(None) }
+            });
             Arc::new(texts.collect::<Result<StringViewArray>>()?)
         }
-        Type::Binary => Arc::new(values.iter().map(|value| if let Datum::Bytes(bytes) = value { Some(bytes) } else { None }).collect::<BinaryViewArray>()),
+        Type::Binary => Arc::new(
+            values
+                .iter()
+                .map(|value| if let Datum::Bytes(bytes) = value { Some(bytes) } else { None })
+                .collect::<BinaryViewArray>(),
+        ),
         Type::Array(element) => list(nulls(), values, element)?,
         Type::Map(key, value) => list(nulls(), values, &Type::map_entry(key, value))?,
         Type::Struct(fields) => structure(nulls(), values, fields)?,
@@ -294,12 +414,24 @@ pub fn build(values: Vec<Datum>, ty: &Type) -> Result<ArrayRef> {
     })
 }
 
-fn primitive<T: ArrowPrimitiveType>(values: &[Datum], ty: &Type, convert: impl Fn(&Datum) -> Option<T::Native>) -> Result<ArrayRef> {
+fn primitive<T: ArrowPrimitiveType>(
+    values: &[Datum],
+    ty: &Type,
+    convert: impl Fn(&Datum) -> Option<T::Native>,
+) -> Result<ArrayRef> {
     let convert = |value: &Datum| match value {
         Datum::Null => Ok(None),
-        _ => convert(value).map(Some).ok_or_else(|| error!(NumericValueOutOfRange, "a value is out of range for type {ty}")),
+        _ => convert(value)
+            .map(Some)
+            .ok_or_else(|| error!(NumericValueOutOfRange, "a value is out of range for type {ty}")),
     };
-    Ok(Arc::new(values.iter().map(convert).collect::<Result<PrimitiveArray<T>>>()?.with_data_type(ty.storage())))
+    Ok(Arc::new(
+        values
+            .iter()
+            .map(convert)
+            .collect::<Result<PrimitiveArray<T>>>()?
+            .with_data_type(ty.storage()),
+    ))
 }
 
 fn fit_text<'a>(text: &'a str, ty: &Type) -> Result<&'a str> {
@@ -317,18 +449,29 @@ fn items(value: Datum) -> Vec<Datum> {
 fn list(nulls: Option<NullBuffer>, values: Vec<Datum>, element: &Type) -> Result<ArrayRef> {
     let lists: Vec<_> = values.into_iter().map(items).collect();
     let offsets = OffsetBuffer::from_lengths(lists.iter().map(Vec::len));
-    Ok(Arc::new(ListArray::try_new(element.item_field(), offsets, build(lists.into_iter().flatten().collect(), element)?, nulls)?))
+    Ok(Arc::new(ListArray::try_new(
+        element.item_field(),
+        offsets,
+        build(lists.into_iter().flatten().collect(), element)?,
+        nulls,
+    )?))
 }
 
 fn structure(nulls: Option<NullBuffer>, values: Vec<Datum>, fields: &[Column]) -> Result<ArrayRef> {
     let mut rows: Vec<_> = values.into_iter().map(|value| items(value).into_iter()).collect();
-    let column = |field: &Column| build(rows.iter_mut().map(|row| row.next().unwrap_or(Datum::Null)).collect(), &field.ty);
+    let column = |field: &Column| {
+        build(rows.iter_mut().map(|row| row.next().unwrap_or(Datum::Null)).collect(), &field.ty)
+    };
     let columns = fields.iter().map(column).collect::<Result<_>>()?;
     Ok(Arc::new(StructArray::try_new(storage_fields(fields), columns, nulls)?))
 }
 
 fn invalid(text: &str, ty: &Type) -> Error {
-    error!(InvalidTextRepresentation, "invalid input syntax for type {ty}: \"{}\"", text.chars().take(100).collect::<String>())
+    error!(
+        InvalidTextRepresentation,
+        "invalid input syntax for type {ty}: \"{}\"",
+        text.chars().take(100).collect::<String>()
+    )
 }
 
 fn malformed(ty: &Type) -> Error {

@@ -3,9 +3,14 @@
 use std::io::Write;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, RecordBatch, StringViewArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, RecordBatch, StringViewArray,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
-use arrow::datatypes::{ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type};
+use arrow::datatypes::{
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type,
+};
 use bytes::BufMut;
 use chrono_tz::Tz;
 
@@ -25,14 +30,20 @@ pub fn wire_type<'a>(ty: &'a Type, settings: &Settings) -> &'a Type {
 }
 
 pub fn type_oids(shape: &Shape) -> Vec<u32> {
-    shape.columns.iter().map(|column| wire_type(&column.ty, &shape.settings).postgres().oid()).collect()
+    shape
+        .columns
+        .iter()
+        .map(|column| wire_type(&column.ty, &shape.settings).postgres().oid())
+        .collect()
 }
 
 /// Reads a list of format codes, which has none, one for all values, or one for each.
 pub fn is_binary(codes: &[i16], index: usize, count: usize) -> Result<bool> {
     match codes {
         [] => Ok(false),
-        _ if codes.len() > 1 && codes.len() != count => bail!(ProtocolViolation, "there are {} format codes for {count} values", codes.len()),
+        _ if codes.len() > 1 && codes.len() != count => {
+            bail!(ProtocolViolation, "there are {} format codes for {count} values", codes.len())
+        }
         _ => match codes[index.min(codes.len() - 1)] {
             code @ (0 | 1) => Ok(code == 1),
             code => bail!(InvalidParameterValue, "unsupported format code: {code}"),
@@ -49,9 +60,23 @@ impl RowEncoder {
         let column = |(index, (array, column)): (usize, (&ArrayRef, &crate::types::Column))| {
             let binary = is_binary(&shape.formats, index, shape.columns.len())?;
             let as_hive = shape.settings.prints_as_hive() && !(binary && column.ty.is_numeric());
-            Ok((if as_hive { Encoder::as_hive(array, &column.ty, style) } else { Encoder::new(array, &column.ty, style) }, binary))
+            Ok((
+                if as_hive {
+                    Encoder::as_hive(array, &column.ty, style)
+                } else {
+                    Encoder::new(array, &column.ty, style)
+                },
+                binary,
+            ))
         };
-        batch.columns().iter().zip(&shape.columns).enumerate().map(column).collect::<Result<_>>().map(Self)
+        batch
+            .columns()
+            .iter()
+            .zip(&shape.columns)
+            .enumerate()
+            .map(column)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// For COPY, whose text is read by no driver and so can keep every digit.
@@ -87,7 +112,11 @@ struct Style {
 
 impl Style {
     fn of(settings: &Settings) -> Self {
-        Self { zone: settings.time_zone(), iso_intervals: settings.get("intervalstyle") == Some("iso_8601"), resolution: 1000 }
+        Self {
+            zone: settings.time_zone(),
+            iso_intervals: settings.get("intervalstyle") == Some("iso_8601"),
+            resolution: 1000,
+        }
     }
 
     fn floor(self, nanos: i128) -> i128 {
@@ -132,11 +161,16 @@ fn buffer<T: ArrowPrimitiveType>(array: &ArrayRef) -> ScalarBuffer<T::Native> {
 
 impl Encoder {
     fn as_hive(array: &ArrayRef, ty: &Type, style: Style) -> Self {
-        Self { values: Values::Printed(Printer::new(array, ty, style.zone)), nulls: array.logical_nulls(), style }
+        Self {
+            values: Values::Printed(Printer::new(array, ty, style.zone)),
+            nulls: array.logical_nulls(),
+            style,
+        }
     }
 
     fn new(array: &ArrayRef, ty: &Type, style: Style) -> Self {
-        let in_json = |array: &ArrayRef, ty: &Type| Self::new(array, ty, Style { resolution: 1, ..style });
+        let in_json =
+            |array: &ArrayRef, ty: &Type| Self::new(array, ty, Style { resolution: 1, ..style });
         let values = match ty {
             Type::Void | Type::Char(_) => return Self::as_hive(array, ty, style),
             Type::Boolean => Values::Boolean(array.as_boolean().clone()),
@@ -157,20 +191,32 @@ impl Encoder {
             Type::Array(element) => {
                 let list = array.as_list::<i32>();
                 let oid = (!element.is_nested()).then(|| element.postgres().oid());
-                Values::Array(list.offsets().clone(), Self::new(list.values(), element, style).into(), oid)
+                Values::Array(
+                    list.offsets().clone(),
+                    Self::new(list.values(), element, style).into(),
+                    oid,
+                )
             }
             Type::Map(key, value) => {
                 let list = array.as_list::<i32>();
                 let entries = list.values().as_struct();
-                Values::Map(list.offsets().clone(), [in_json(entries.column(0), key), in_json(entries.column(1), value)].into())
+                Values::Map(
+                    list.offsets().clone(),
+                    [in_json(entries.column(0), key), in_json(entries.column(1), value)].into(),
+                )
             }
             Type::Struct(fields) => {
                 let fields = fields.iter().zip(array.as_struct().columns());
-                Values::Struct(fields.map(|(field, array)| (field.name.clone(), in_json(array, &field.ty))).collect())
+                Values::Struct(
+                    fields
+                        .map(|(field, array)| (field.name.clone(), in_json(array, &field.ty)))
+                        .collect(),
+                )
             }
             Type::Union(members) => {
                 let columns = array.as_struct().columns();
-                let members = members.iter().zip(&columns[1..]).map(|(ty, array)| in_json(array, ty));
+                let members =
+                    members.iter().zip(&columns[1..]).map(|(ty, array)| in_json(array, ty));
                 Values::Union(buffer::<Int8Type>(&columns[0]), members.collect())
             }
         };
@@ -187,7 +233,10 @@ impl Encoder {
     fn cuts_nanoseconds(&self) -> bool {
         match &self.values {
             Values::Timestamp(values) | Values::Instant(values) | Values::Duration(values) => {
-                values.iter().enumerate().any(|(row, nanos)| !self.is_null(row) && self.style.floor(*nanos) != *nanos)
+                values
+                    .iter()
+                    .enumerate()
+                    .any(|(row, nanos)| !self.is_null(row) && self.style.floor(*nanos) != *nanos)
             }
             Values::Array(_, elements, _) => elements.cuts_nanoseconds(),
             _ => false,
@@ -204,7 +253,9 @@ impl Encoder {
         if self.is_null(row) {
             return out.extend_from_slice(&(-1_i32).to_be_bytes());
         }
-        with_length(out, false, |out| if binary { self.write_binary(row, out) } else { self.write_text(row, out) });
+        with_length(out, false, |out| {
+            if binary { self.write_binary(row, out) } else { self.write_text(row, out) }
+        });
     }
 
     /// Appends the value at `row`, which is not NULL.
@@ -237,11 +288,22 @@ impl Encoder {
             }
             Values::Date(values) => print::date(values[row], out),
             Values::Timestamp(values) => print::timestamp(self.style.floor(values[row]), out),
-            Values::Instant(values) => write_instant(self.style.floor(values[row]), self.style.zone.into(), out),
-            Values::Months(values) => self.write_interval(Interval { months: values[row], nanos: 0 }, out),
-            Values::Duration(values) => self.write_interval(Interval { months: 0, nanos: self.style.floor(values[row]) }, out),
-            Values::Array(offsets, elements, Some(_)) => enclose(*b"{}", entries(offsets, row), out, |at, out| elements.write_element(at, out)),
-            Values::Array(..) | Values::Map(..) | Values::Struct(_) | Values::Union(..) => self.write_json(row, out),
+            Values::Instant(values) => {
+                write_instant(self.style.floor(values[row]), self.style.zone.into(), out)
+            }
+            Values::Months(values) => {
+                self.write_interval(Interval { months: values[row], nanos: 0 }, out)
+            }
+            Values::Duration(values) => self
+                .write_interval(Interval { months: 0, nanos: self.style.floor(values[row]) }, out),
+            Values::Array(offsets, elements, Some(_)) => {
+                enclose(*b"{}", entries(offsets, row), out, |at, out| {
+                    elements.write_element(at, out)
+                })
+            }
+            Values::Array(..) | Values::Map(..) | Values::Struct(_) | Values::Union(..) => {
+                self.write_json(row, out)
+            }
         }
     }
 
@@ -267,24 +329,34 @@ impl Encoder {
         match &self.values {
             _ if self.is_null(row) => out.extend_from_slice(b"null"),
             Values::Boolean(values) => print::boolean(values.value(row), out),
-            Values::TinyInt(_) | Values::SmallInt(_) | Values::Int(_) | Values::BigInt(_) | Values::Decimal(..) => self.write_text(row, out),
+            Values::TinyInt(_)
+            | Values::SmallInt(_)
+            | Values::Int(_)
+            | Values::BigInt(_)
+            | Values::Decimal(..) => self.write_text(row, out),
             Values::Float(values) if values[row].is_finite() => self.write_text(row, out),
             Values::Double(values) if values[row].is_finite() => self.write_text(row, out),
-            Values::Array(offsets, elements, _) => enclose(*b"[]", entries(offsets, row), out, |at, out| elements.write_json(at, out)),
-            Values::Map(offsets, sides) => enclose(*b"{}", entries(offsets, row), out, |at, out| {
-                sides[0].write_json_string(at, out);
-                out.push(b':');
-                sides[1].write_json(at, out);
-            }),
+            Values::Array(offsets, elements, _) => {
+                enclose(*b"[]", entries(offsets, row), out, |at, out| elements.write_json(at, out))
+            }
+            Values::Map(offsets, sides) => {
+                enclose(*b"{}", entries(offsets, row), out, |at, out| {
+                    sides[0].write_json_string(at, out);
+                    out.push(b':');
+                    sides[1].write_json(at, out);
+                })
+            }
             Values::Struct(fields) => enclose(*b"{}", fields, out, |(name, field), out| {
                 json_string(name.as_bytes(), out);
                 out.push(b':');
                 field.write_json(row, out);
             }),
-            Values::Union(tags, members) => enclose(*b"{}", members.get(tags[row] as usize), out, |member, out| {
-                let _ = write!(out, "\"{}\":", tags[row]);
-                member.write_json(row, out);
-            }),
+            Values::Union(tags, members) => {
+                enclose(*b"{}", members.get(tags[row] as usize), out, |member, out| {
+                    let _ = write!(out, "\"{}\":", tags[row]);
+                    member.write_json(row, out);
+                })
+            }
             _ => self.write_json_string(row, out),
         }
     }
@@ -314,10 +386,14 @@ impl Encoder {
             Values::Date(values) => out.put_i32(values[row].saturating_sub(EPOCH_DAYS)),
             Values::Timestamp(values) | Values::Instant(values) => {
                 let (seconds, nanos) = split_seconds(values[row] - EPOCH_NANOS);
-                out.put_i64(seconds.saturating_mul(1_000_000).saturating_add((nanos / 1000).into()));
+                out.put_i64(
+                    seconds.saturating_mul(1_000_000).saturating_add((nanos / 1000).into()),
+                );
             }
             Values::Months(values) => Interval { months: values[row], nanos: 0 }.write_binary(out),
-            Values::Duration(values) => Interval { months: 0, nanos: values[row] }.write_binary(out),
+            Values::Duration(values) => {
+                Interval { months: 0, nanos: values[row] }.write_binary(out)
+            }
             Values::Array(offsets, elements, Some(oid)) => {
                 let rows = entries(offsets, row);
                 out.put_i32((!rows.is_empty()).into());
@@ -338,7 +414,12 @@ fn entries(offsets: &OffsetBuffer<i32>, row: usize) -> Range<usize> {
     offsets[row] as usize..offsets[row + 1] as usize
 }
 
-fn enclose<T>([open, close]: [u8; 2], items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, write: impl Fn(T, &mut Vec<u8>)) {
+fn enclose<T>(
+    [open, close]: [u8; 2],
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>),
+) {
     out.push(open);
     for (index, item) in items.into_iter().enumerate() {
         out.extend((index > 0).then_some(b','));
@@ -367,23 +448,31 @@ fn json_string(text: &[u8], out: &mut Vec<u8>) {
 /// Gives the client U+FFFD for each byte after `start` that is not UTF-8.
 fn make_valid(out: &mut Vec<u8>, start: usize) {
     let text = &out[start..];
-    if text.is_ascii() || (!text.contains(&raw_bytes::LEAD_BYTE) && simdutf8::basic::from_utf8(text).is_ok()) {
+    if text.is_ascii()
+        || (!text.contains(&raw_bytes::LEAD_BYTE) && simdutf8::basic::from_utf8(text).is_ok())
+    {
         return;
     }
-    let valid = String::from_utf8_lossy(&raw_bytes::encode(&String::from_utf8_lossy(text))).into_owned();
+    let valid =
+        String::from_utf8_lossy(&raw_bytes::encode(&String::from_utf8_lossy(text))).into_owned();
     out.truncate(start);
     out.extend_from_slice(valid.as_bytes());
 }
 
 /// The shortest digits that read back as `value`, with an exponent from `large` on.
-fn write_float<F: ryu::Float + Into<f64> + std::fmt::LowerExp>(value: F, large: f64, out: &mut Vec<u8>) {
+fn write_float<F: ryu::Float + Into<f64> + std::fmt::LowerExp>(
+    value: F,
+    large: f64,
+    out: &mut Vec<u8>,
+) {
     let wide: f64 = value.into();
     if wide == 0.0 || (1e-4..large).contains(&wide.abs()) {
         let mut buffer = ryu::Buffer::new();
         let text = buffer.format_finite(value);
         out.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
     } else if let Some((digits, exponent)) = format!("{value:e}").split_once('e') {
-        let (sign, exponent) = exponent.strip_prefix('-').map_or(('+', exponent), |exponent| ('-', exponent));
+        let (sign, exponent) =
+            exponent.strip_prefix('-').map_or(('+', exponent), |exponent| ('-', exponent));
         let _ = write!(out, "{digits}e{sign}{exponent:0>2}");
     } else {
         print::double(wide, out);

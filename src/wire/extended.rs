@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use pgwire::messages::data::{NoData, ParameterDescription};
-use pgwire::messages::extendedquery::{Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
+};
 use postgres_types::Type as Pg;
 
 use super::channel::{decode, text_of};
@@ -40,8 +42,15 @@ impl Connection<'_> {
         } else if self.session.statements.contains_key(&name) {
             bail!(DuplicatePreparedStatement, "prepared statement \"{name}\" already exists");
         }
-        let declared = message.type_oids.iter().map(|oid| Pg::from_oid(*oid).filter(|ty| *ty != Pg::UNKNOWN)).collect();
-        let prepared = self.session.prepare(&message.query, declared).map_err(|error| Failure::at(error, &message.query))?;
+        let declared = message
+            .type_oids
+            .iter()
+            .map(|oid| Pg::from_oid(*oid).filter(|ty| *ty != Pg::UNKNOWN))
+            .collect();
+        let prepared = self
+            .session
+            .prepare(&message.query, declared)
+            .map_err(|error| Failure::at(error, &message.query))?;
         // A client keeps a named statement, and would not learn until later that it cannot run.
         if !name.is_empty() {
             self.description(&prepared)?;
@@ -53,11 +62,15 @@ impl Connection<'_> {
     fn statement(&self, name: Option<&str>) -> Result<Arc<Prepared>> {
         let name = name.unwrap_or_default();
         let found = self.session.statements.get(name).cloned();
-        found.ok_or_else(|| error!(InvalidSqlStatementName, "prepared statement \"{name}\" does not exist"))
+        found.ok_or_else(|| {
+            error!(InvalidSqlStatementName, "prepared statement \"{name}\" does not exist")
+        })
     }
 
     fn description<'p>(&mut self, prepared: &'p Prepared) -> Result<&'p Description, Failure> {
-        self.session.describe(prepared, self.peer).map_err(|error| Failure::at(error, &prepared.text))
+        self.session
+            .describe(prepared, self.peer)
+            .map_err(|error| Failure::at(error, &prepared.text))
     }
 
     fn bind(&mut self, message: Bind) -> Result<(), Failure> {
@@ -68,11 +81,16 @@ impl Connection<'_> {
         }
         let (given, wanted) = (message.parameters.len(), prepared.declared.len());
         if given != wanted {
-            bail!(ProtocolViolation, "bind message supplies {given} parameters, but the statement requires {wanted}");
+            bail!(
+                ProtocolViolation,
+                "bind message supplies {given} parameters, but the statement requires {wanted}"
+            );
         }
         let zone = self.session.settings().time_zone();
         let mut values = Vec::with_capacity(given);
-        for (index, (bytes, declared)) in message.parameters.iter().zip(&prepared.declared).enumerate() {
+        for (index, (bytes, declared)) in
+            message.parameters.iter().zip(&prepared.declared).enumerate()
+        {
             let (wire_type, ty) = match declared {
                 Some(declared) => (declared.clone(), Type::from_postgres(declared)),
                 None => {
@@ -82,9 +100,13 @@ impl Connection<'_> {
             };
             let binary = is_binary(&message.parameter_format_codes, index, given)?;
             let value = parameter(bytes.as_deref(), binary, &wire_type, ty, zone);
-            values.push(value.map_err(|error| error.within(format_args!("parameter ${}", index + 1)))?);
+            values.push(
+                value.map_err(|error| error.within(format_args!("parameter ${}", index + 1)))?,
+            );
         }
-        self.session.portals.insert(name, Portal::new(prepared, values, message.result_column_format_codes));
+        self.session
+            .portals
+            .insert(name, Portal::new(prepared, values, message.result_column_format_codes));
         Ok(self.peer.channel.send(&BindComplete::new())?)
     }
 
@@ -94,12 +116,19 @@ impl Connection<'_> {
                 let prepared = self.statement(message.name.as_deref())?;
                 let description = self.description(&prepared)?;
                 let types = prepared.declared.iter().zip(&description.parameters);
-                let oids = types.map(|(declared, inferred)| declared.clone().unwrap_or_else(|| inferred.postgres()).oid());
+                let oids = types.map(|(declared, inferred)| {
+                    declared.clone().unwrap_or_else(|| inferred.postgres()).oid()
+                });
                 self.peer.channel.send(&ParameterDescription::new(oids.collect()))?;
-                let shape = description.columns.clone().map(|columns| self.session.shape(columns, Vec::new()));
+                let shape = description
+                    .columns
+                    .clone()
+                    .map(|columns| self.session.shape(columns, Vec::new()));
                 shape.inspect(|shape| _ = prepared.promised.set(type_oids(shape)))
             }
-            PORTAL => self.with_portal(message.name, |this, portal| this.session.describe_portal(portal, this.peer))?,
+            PORTAL => self.with_portal(message.name, |this, portal| {
+                this.session.describe_portal(portal, this.peer)
+            })?,
             other => bail!(ProtocolViolation, "invalid DESCRIBE message subtype {other}"),
         };
         match shape {
@@ -120,12 +149,17 @@ impl Connection<'_> {
     }
 
     /// Takes the portal out of the session while `work` needs both.
-    fn with_portal<T>(&mut self, name: Option<String>, work: impl FnOnce(&mut Self, &mut Portal) -> Result<T>) -> Result<T, Failure> {
+    fn with_portal<T>(
+        &mut self,
+        name: Option<String>,
+        work: impl FnOnce(&mut Self, &mut Portal) -> Result<T>,
+    ) -> Result<T, Failure> {
         let name = name.unwrap_or_default();
         let Some(mut portal) = self.session.portals.remove(&name) else {
             bail!(InvalidCursorName, "portal \"{name}\" does not exist");
         };
-        let outcome = work(self, &mut portal).map_err(|error| Failure::at(error, &portal.prepared().text));
+        let outcome =
+            work(self, &mut portal).map_err(|error| Failure::at(error, &portal.prepared().text));
         self.session.portals.insert(name, portal);
         outcome
     }

@@ -25,7 +25,8 @@ pub fn serve(listener: std::net::TcpListener, service: Arc<Service>) -> Result<J
             while requests.try_join_next().is_some() {}
             match listener.accept().await {
                 Ok((socket, _)) if requests.len() < MAX_REQUESTS => {
-                    requests.spawn(tokio::time::timeout(TIMEOUT, answer(socket, Arc::clone(&service))));
+                    requests
+                        .spawn(tokio::time::timeout(TIMEOUT, answer(socket, Arc::clone(&service))));
                 }
                 _ => tokio::time::sleep(Duration::from_millis(100)).await,
             }
@@ -45,7 +46,10 @@ async fn answer(mut socket: TcpStream, service: Arc<Service>) -> std::io::Result
         },
         _ => ("404 Not Found", "try /metrics or /health\n".to_owned()),
     };
-    let head = format!("HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\nConnection: close", body.len());
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\nConnection: close",
+        body.len()
+    );
     socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
 }
 
@@ -59,12 +63,19 @@ fn metrics(service: &Service) -> String {
         ("statements_total", "Statements run.", total(&totals.statements)),
         ("statement_failures_total", "Statements that failed.", total(&totals.failures)),
         ("statement_seconds_total", "Time spent in statements.", total(&totals.microseconds) / 1e6),
-        ("read_bytes_total", "Bytes of data files that finished queries read.", total(&totals.bytes_read)),
+        (
+            "read_bytes_total",
+            "Bytes of data files that finished queries read.",
+            total(&totals.bytes_read),
+        ),
         ("sent_rows_total", "Rows sent to clients.", total(&totals.rows_sent)),
     ];
     all.into_iter().fold(String::new(), |mut text, (name, help, value)| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(text, "# HELP skep_{name} {help}\n# TYPE skep_{name} {kind}\nskep_{name} {value}");
+        let _ = writeln!(
+            text,
+            "# HELP skep_{name} {help}\n# TYPE skep_{name} {kind}\nskep_{name} {value}"
+        );
         text
     })
 }

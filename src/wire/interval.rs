@@ -25,7 +25,8 @@ impl Interval {
 
     pub fn read_binary(mut bytes: &[u8]) -> Option<Self> {
         (bytes.len() == 16).then(|| {
-            let nanos = i128::from(bytes.get_i64()) * 1000 + i128::from(bytes.get_i32()) * NANOS_PER_DAY;
+            let nanos =
+                i128::from(bytes.get_i64()) * 1000 + i128::from(bytes.get_i32()) * NANOS_PER_DAY;
             Self { nanos, months: bytes.get_i32() }
         })
     }
@@ -34,7 +35,9 @@ impl Interval {
     pub fn write_text(self, out: &mut Vec<u8>) {
         let start = out.len();
         let (months, time) = (i128::from(self.months), self.nanos % NANOS_PER_DAY);
-        for (count, unit) in [(months / 12, "year"), (months % 12, "mon"), (self.nanos / NANOS_PER_DAY, "day")] {
+        for (count, unit) in
+            [(months / 12, "year"), (months % 12, "mon"), (self.nanos / NANOS_PER_DAY, "day")]
+        {
             if count != 0 {
                 let _ = write!(out, "{count} {unit}{} ", if count == 1 { "" } else { "s" });
             }
@@ -52,9 +55,14 @@ impl Interval {
     /// `P1Y2M` or `P3DT4H5M6.5S`.
     pub fn write_iso(self, out: &mut Vec<u8>) {
         let (time, months) = (self.nanos % NANOS_PER_DAY, self.months);
-        let (days, hours, minutes) = (self.nanos / NANOS_PER_DAY, time / NANOS_PER_HOUR, time % NANOS_PER_HOUR / NANOS_PER_MINUTE);
+        let (days, hours, minutes) = (
+            self.nanos / NANOS_PER_DAY,
+            time / NANOS_PER_HOUR,
+            time % NANOS_PER_HOUR / NANOS_PER_MINUTE,
+        );
         let seconds = (time % NANOS_PER_MINUTE) as f64 / 1e9;
-        let _ = write!(out, "P{}Y{}M{days}DT{hours}H{minutes}M{seconds}S", months / 12, months % 12);
+        let _ =
+            write!(out, "P{}Y{}M{days}DT{hours}H{minutes}M{seconds}S", months / 12, months % 12);
     }
 
     /// Reads what [`Self::write_text`] writes, with units spelled out or not, and Hive's forms.
@@ -69,11 +77,14 @@ impl Interval {
         while let Some(word) = words.next() {
             if word.contains(':') {
                 let parts = word.trim_start_matches(['+', '-']).split(':').zip([3600, 60, 1]);
-                let nanos: i128 = parts.map(|(part, seconds)| Some(billionths(part)? * seconds)).sum::<Option<_>>()?;
+                let nanos: i128 = parts
+                    .map(|(part, seconds)| Some(billionths(part)? * seconds))
+                    .sum::<Option<_>>()?;
                 total.nanos += if word.starts_with('-') { -nanos } else { nanos };
                 continue;
             }
-            let months = |each: i32| word.parse::<i32>().ok()?.checked_mul(each)?.checked_add(total.months);
+            let months =
+                |each: i32| word.parse::<i32>().ok()?.checked_mul(each)?.checked_add(total.months);
             match words.next()?.to_lowercase().trim_end_matches('s') {
                 "year" => total.months = months(12)?,
                 "mon" | "month" => total.months = months(1)?,

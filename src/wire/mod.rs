@@ -19,6 +19,7 @@ mod server;
 mod tls;
 
 pub use self::server::{Server, ServerOptions};
+pub use self::tls::crypto_provider;
 
 /// PostgreSQL counts binary dates and times from 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;

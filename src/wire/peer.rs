@@ -49,14 +49,26 @@ impl Peer {
             let ty = wire_type(&column.ty, &shape.settings);
             let format = i16::from(is_binary(&shape.formats, index, count as usize)?);
             let name = column.name.replace('\0', "");
-            Ok(FieldDescription::new(name, 0, 0, ty.postgres().oid(), ty.postgres_size(), ty.postgres_modifier(), format))
+            Ok(FieldDescription::new(
+                name,
+                0,
+                0,
+                ty.postgres().oid(),
+                ty.postgres_size(),
+                ty.postgres_modifier(),
+                format,
+            ))
         };
-        self.channel.send(&RowDescription::new(shape.columns.iter().enumerate().map(field).collect::<Result<_>>()?))
+        self.channel.send(&RowDescription::new(
+            shape.columns.iter().enumerate().map(field).collect::<Result<_>>()?,
+        ))
     }
 
     pub fn end_rows(&mut self) -> Result<()> {
         self.promised = None;
-        if let Mode::Rows { has_cut_nanoseconds: true, .. } = std::mem::replace(&mut self.mode, Mode::Idle) {
+        if let Mode::Rows { has_cut_nanoseconds: true, .. } =
+            std::mem::replace(&mut self.mode, Mode::Idle)
+        {
             let message = "PostgreSQL's types end at microseconds, so nanoseconds were left out; \
                            cast to STRING or SET skep.output=hive to see them";
             self.notice(Notice { severity: Severity::Warning, message: message.to_owned() })?;
@@ -69,7 +81,12 @@ impl Peer {
         (self.mode, self.promised) = (Mode::Idle, None);
     }
 
-    pub fn send_error(&mut self, severity: &str, error: &Error, position: Option<usize>) -> Result<()> {
+    pub fn send_error(
+        &mut self,
+        severity: &str,
+        error: &Error,
+        position: Option<usize>,
+    ) -> Result<()> {
         let mut fields = message_fields(severity, error.code().sqlstate(), error.message());
         fields.extend(error.remedy().map(|hint| (b'H', printable(hint))));
         fields.extend(position.map(|position| (b'P', position.to_string())));
@@ -77,7 +94,10 @@ impl Peer {
     }
 
     /// Sends COPY data: to the file if there is one, and otherwise as a message.
-    fn copy_out(&mut self, write: impl FnOnce(&CopyWriter, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+    fn copy_out(
+        &mut self,
+        write: impl FnOnce(&CopyWriter, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
         let Mode::CopyOut(writer, file) = &mut self.mode else { return Ok(()) };
         let mut data = Vec::new();
         write(writer, &mut data)?;
@@ -89,7 +109,10 @@ impl Peer {
     }
 
     /// The next piece of COPY data; `None` at its end.
-    fn receive_copy(channel: &mut Channel, file: &mut Option<File>) -> Result<Option<bytes::Bytes>> {
+    fn receive_copy(
+        channel: &mut Channel,
+        file: &mut Option<File>,
+    ) -> Result<Option<bytes::Bytes>> {
         if let Some(file) = file {
             let mut data = Vec::new();
             return Ok((file.take(1 << 20).read_to_end(&mut data)? > 0).then(|| data.into()));
@@ -101,7 +124,10 @@ impl Peer {
                 b'c' => return Ok(None),
                 b'f' => bail!(QueryCanceled, "COPY from stdin failed: {}", text_of(&frame, 0)?),
                 b'H' | b'S' => {}
-                other => bail!(ProtocolViolation, "unexpected message type {other} during COPY from stdin"),
+                other => bail!(
+                    ProtocolViolation,
+                    "unexpected message type {other} during COPY from stdin"
+                ),
             }
         }
     }
@@ -110,12 +136,17 @@ impl Peer {
 impl Client for Peer {
     fn notice(&mut self, notice: Notice) -> Result<()> {
         let sqlstate = if notice.severity == Severity::Warning { "01000" } else { "00000" };
-        self.channel.send(&NoticeResponse::new(message_fields(notice.severity.name(), sqlstate, &notice.message)))
+        self.channel.send(&NoticeResponse::new(message_fields(
+            notice.severity.name(),
+            sqlstate,
+            &notice.message,
+        )))
     }
 
     fn start_rows(&mut self, shape: &Shape) -> Result<()> {
         if self.promised.as_ref().is_some_and(|promised| *promised != type_oids(shape)) {
-            return Err(error!(FeatureNotSupported, "cached plan must not change result type").hint("Prepare the statement again."));
+            return Err(error!(FeatureNotSupported, "cached plan must not change result type")
+                .hint("Prepare the statement again."));
         }
         column_count(shape)?;
         if self.describes_rows {
@@ -145,9 +176,14 @@ impl Client for Peer {
     }
 
     fn start_copy_out(&mut self, Transfer { shape, options, file }: Transfer) -> Result<()> {
-        let (format, count) = (i8::from(options.format == CopyFormat::Binary), column_count(&shape)?);
+        let (format, count) =
+            (i8::from(options.format == CopyFormat::Binary), column_count(&shape)?);
         if file.is_none() {
-            self.channel.send(&CopyOutResponse::new(format, count, vec![format.into(); count as usize]))?;
+            self.channel.send(&CopyOutResponse::new(
+                format,
+                count,
+                vec![format.into(); count as usize],
+            ))?;
         }
         self.mode = Mode::CopyOut(CopyWriter::new(shape, options, file.is_none()), file);
         self.copy_out(|writer, out| Ok(writer.header(out)))
@@ -162,9 +198,14 @@ impl Client for Peer {
     }
 
     fn start_copy_in(&mut self, Transfer { shape, options, file }: Transfer) -> Result<()> {
-        let (format, count) = (i8::from(options.format == CopyFormat::Binary), column_count(&shape)?);
+        let (format, count) =
+            (i8::from(options.format == CopyFormat::Binary), column_count(&shape)?);
         if file.is_none() {
-            self.channel.send(&CopyInResponse::new(format, count, vec![format.into(); count as usize]))?;
+            self.channel.send(&CopyInResponse::new(
+                format,
+                count,
+                vec![format.into(); count as usize],
+            ))?;
             self.channel.flush()?;
         }
         self.mode = Mode::CopyIn(CopyReader::new(shape, options).into(), file);
@@ -178,14 +219,24 @@ impl Client for Peer {
 }
 
 fn column_count(shape: &Shape) -> Result<i16> {
-    i16::try_from(shape.columns.len()).map_err(|_| error!(ProgramLimitExceeded, "a result can have at most {MAX_COLUMNS} columns"))
+    i16::try_from(shape.columns.len()).map_err(|_| {
+        error!(ProgramLimitExceeded, "a result can have at most {MAX_COLUMNS} columns")
+    })
 }
 
 fn message_fields(severity: &str, sqlstate: &str, message: &str) -> Vec<(u8, String)> {
-    vec![(b'S', severity.to_owned()), (b'V', severity.to_owned()), (b'C', sqlstate.to_owned()), (b'M', printable(message))]
+    vec![
+        (b'S', severity.to_owned()),
+        (b'V', severity.to_owned()),
+        (b'C', sqlstate.to_owned()),
+        (b'M', printable(message)),
+    ]
 }
 
 /// A NUL would end the field, and let the rest of a user's text pass for other fields.
 fn printable(text: &str) -> String {
-    text.chars().take(MAX_MESSAGE_CHARACTERS).map(|character| if character == '\0' { char::REPLACEMENT_CHARACTER } else { character }).collect()
+    text.chars()
+        .take(MAX_MESSAGE_CHARACTERS)
+        .map(|character| if character == '\0' { char::REPLACEMENT_CHARACTER } else { character })
+        .collect()
 }

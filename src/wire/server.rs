@@ -3,13 +3,13 @@
 use std::future::Future;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::tls::Tls;
-use crate::config::CertificateFiles;
 use super::{connection, health};
+use crate::config::CertificateFiles;
 use crate::error::{Error, Result};
 use crate::session::{Interrupt, STACK_BYTES, Service};
 use crate::users::{FIRST_USER, Verifier};
@@ -57,14 +57,17 @@ impl Shared {
             return Ok(verifier);
         }
         let mut generated = self.generated.lock();
-        let verifier = generated.take().map_or_else(|| Verifier::new(&self.service.users.generated_password()?), Ok)?;
+        let verifier = generated
+            .take()
+            .map_or_else(|| Verifier::new(&self.service.users.generated_password()?), Ok)?;
         Ok(generated.insert(verifier).clone())
     }
 }
 
 impl Server {
     pub fn bind(service: Arc<Service>, options: ServerOptions) -> Result<Self> {
-        let (listener, metrics) = (listen(&options.listen)?, options.metrics_listen.as_deref().map(listen).transpose()?);
+        let (listener, metrics) =
+            (listen(&options.listen)?, options.metrics_listen.as_deref().map(listen).transpose()?);
         let shared = Shared {
             tls: Tls::load(options.tls.as_ref(), service.warehouse.state_directory())?,
             max_connections: options.max_connections,
@@ -75,12 +78,21 @@ impl Server {
             generated: parking_lot::Mutex::default(),
             service,
         };
-        let stored = shared.service.users.users()?.remove(FIRST_USER).and_then(|user| user.verifier);
+        let stored =
+            shared.service.users.users()?.remove(FIRST_USER).and_then(|user| user.verifier);
         shared.first_user_verifier(stored)?;
         if shared.generated.lock().is_some() {
-            tracing::info!("the password of user {FIRST_USER} is in {}", shared.service.users.password_path().display());
+            tracing::info!(
+                "the password of user {FIRST_USER} is in {}",
+                shared.service.users.password_path().display()
+            );
         }
-        Ok(Self { listener, metrics, shutdown_timeout: options.shutdown_timeout, shared: Arc::new(shared) })
+        Ok(Self {
+            listener,
+            metrics,
+            shutdown_timeout: options.shutdown_timeout,
+            shared: Arc::new(shared),
+        })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -91,7 +103,10 @@ impl Server {
     /// The caller must keep the service, whose runtime cannot be dropped inside another.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
         let (address, shared) = (self.address()?, self.shared);
-        let health = self.metrics.map(|listener| health::serve(listener, Arc::clone(&shared.service))).transpose()?;
+        let health = self
+            .metrics
+            .map(|listener| health::serve(listener, Arc::clone(&shared.service)))
+            .transpose()?;
         if !address.ip().is_loopback() {
             tracing::info!("TLS certificate SHA-256 fingerprint {}", shared.tls.fingerprint);
         }
@@ -115,7 +130,9 @@ fn listen(address: &str) -> Result<TcpListener> {
         let listener = TcpListener::bind(address)?;
         listener.set_nonblocking(true).map(|()| listener)
     };
-    bind().map_err(|cause: std::io::Error| Error::from(cause).within(format_args!("cannot listen on {address}")))
+    bind().map_err(|cause: std::io::Error| {
+        Error::from(cause).within(format_args!("cannot listen on {address}"))
+    })
 }
 
 async fn accept_forever(listener: tokio::net::TcpListener, shared: &Arc<Shared>) {
@@ -126,7 +143,8 @@ async fn accept_forever(listener: tokio::net::TcpListener, shared: &Arc<Shared>)
                 return Ok(());
             }
             let (socket, shared) = (socket.into_std()?, Arc::clone(shared));
-            let builder = thread::Builder::new().name("connection".to_owned()).stack_size(STACK_BYTES);
+            let builder =
+                thread::Builder::new().name("connection".to_owned()).stack_size(STACK_BYTES);
             builder.spawn(move || connection::serve(socket, &shared)).map(drop)
         });
         if let Err(cause) = started {

@@ -25,12 +25,16 @@ pub struct Tls {
 impl Tls {
     /// Without configured files, uses a self-signed certificate that is kept in `state_directory`.
     pub fn load(files: Option<&CertificateFiles>, state_directory: &Path) -> Result<Self> {
-        let files = files.map_or_else(|| self_signed(state_directory), |files| Ok(files.clone()))?;
+        let files =
+            files.map_or_else(|| self_signed(state_directory), |files| Ok(files.clone()))?;
         let pem = fs::read(&files.certificate).on_path("read", &files.certificate)?;
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(&pem).try_collect().map_err(unusable(&files.certificate))?;
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(&pem)
+            .try_collect()
+            .map_err(unusable(&files.certificate))?;
         let key = PrivateKeyDer::from_pem_file(&files.key).map_err(unusable(&files.key))?;
-        let digest = ring::digest::digest(&ring::digest::SHA256, chain.first().map_or(&[], |own| own));
-        let mut config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        let digest =
+            ring::digest::digest(&ring::digest::SHA256, chain.first().map_or(&[], |own| own));
+        let mut config = ServerConfig::builder_with_provider(crypto_provider().into())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
             .map_err(unusable(&files.certificate))?;
@@ -41,12 +45,25 @@ impl Tls {
     }
 }
 
+#[expect(
+    deprecated,
+    reason = "ring lacks only post-quantum key exchange, and pgwire already uses it"
+)]
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 fn self_signed(directory: &Path) -> Result<CertificateFiles> {
-    let files = CertificateFiles { certificate: directory.join("server.crt"), key: directory.join("server.key") };
+    let files = CertificateFiles {
+        certificate: directory.join("server.crt"),
+        key: directory.join("server.key"),
+    };
     if !files.certificate.exists() {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let names = ["localhost".to_owned(), "127.0.0.1".to_owned(), host];
-        let made = rcgen::generate_simple_self_signed(names.into_iter().filter(|name| name.is_ascii()).collect_vec());
+        let made = rcgen::generate_simple_self_signed(
+            names.into_iter().filter(|name| name.is_ascii()).collect_vec(),
+        );
         let made = made.map_err(unusable(&files.certificate))?;
         write_private(&files.key, made.signing_key.serialize_pem().as_bytes())?;
         write_private(&files.certificate, made.cert.pem().as_bytes())?;

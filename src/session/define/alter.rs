@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::column::{bucketing, change_layout, check_bucket_count, check_columns, hash_version, skew};
+use super::column::{
+    bucketing, change_layout, check_bucket_count, check_columns, hash_version, skew,
+};
 use super::table::adopt_declared_columns;
 use super::{Define, check_name, find_column, find_database, find_table, look_up};
 use crate::error::Result;
@@ -26,8 +28,12 @@ impl Define<'_, '_> {
             TableChange::Concatenate => self.concatenate(&table, spec),
             TableChange::RenamePartition(new) => self.rename_partition(&table, spec, new),
             _ if !spec.is_empty() => self.alter_partitions(&table, alter),
-            TableChange::AddPartitions { if_not_exists, partitions } => self.add_partitions(&table, partitions, *if_not_exists),
-            TableChange::DropPartitions { if_exists, filters, purge } => self.drop_partitions(&table, filters, *if_exists, *purge),
+            TableChange::AddPartitions { if_not_exists, partitions } => {
+                self.add_partitions(&table, partitions, *if_not_exists)
+            }
+            TableChange::DropPartitions { if_exists, filters, purge } => {
+                self.drop_partitions(&table, filters, *if_exists, *purge)
+            }
             TableChange::Exchange { partition, from } => self.exchange(&table, partition, from),
             TableChange::PartitionKey(key) => self.change_partition_key(&table, key),
             TableChange::Touch(spec) => self.existing_partitions(&table, spec).map(drop),
@@ -43,7 +49,10 @@ impl Define<'_, '_> {
             TableChange::SetProperties(properties) => table.properties.extend(properties.clone()),
             TableChange::UnsetProperties { names, if_exists } => {
                 for name in names {
-                    if table.properties.remove(name).is_none() && !if_exists && !self.run.ignores_missing() {
+                    if table.properties.remove(name).is_none()
+                        && !if_exists
+                        && !self.run.ignores_missing()
+                    {
                         bail!(UndefinedObject, "table {} has no property {name}", table.name);
                     }
                 }
@@ -70,9 +79,15 @@ impl Define<'_, '_> {
                 map.remove(key);
                 map.extend(comment.clone().map(|comment| (key.to_owned(), comment)));
             }
-            TableChange::SetSkew(written) => table.skew = written.as_ref().map(|written| skew(old, written)).transpose()?,
-            TableChange::NotStoredAsDirectories => table.skew.iter_mut().for_each(|skew| skew.stored_as_directories = false),
-            TableChange::AddConstraint(constraint) => self.add_constraint(&mut table, constraint)?,
+            TableChange::SetSkew(written) => {
+                table.skew = written.as_ref().map(|written| skew(old, written)).transpose()?
+            }
+            TableChange::NotStoredAsDirectories => {
+                table.skew.iter_mut().for_each(|skew| skew.stored_as_directories = false)
+            }
+            TableChange::AddConstraint(constraint) => {
+                self.add_constraint(&mut table, constraint)?
+            }
             TableChange::DropConstraint(name) => {
                 table.constraints.retain(|constraint| constraint.name != name.name);
                 if table.constraints.len() == old.constraints.len() {
@@ -100,24 +115,41 @@ impl Define<'_, '_> {
     fn alter_partitions(&mut self, table: &Table, alter: &Alter) -> Result<()> {
         let partitions = self.existing_partitions(table, &alter.partition)?;
         match (&alter.change, partitions.as_slice()) {
-            (TableChange::Storage(change), _) => self.change_layouts(table, &partitions, |layout| change_storage(table, layout, change)),
-            (TableChange::Columns { change, .. }, _) => self.change_layouts(table, &partitions, |layout| change_layout(layout, change)),
+            (TableChange::Storage(change), _) => {
+                self.change_layouts(table, &partitions, |layout| {
+                    change_storage(table, layout, change)
+                })
+            }
+            (TableChange::Columns { change, .. }, _) => {
+                self.change_layouts(table, &partitions, |layout| change_layout(layout, change))
+            }
             (TableChange::SetLocation(written), [partition]) => {
                 self.run.check_write_in(&table.database)?;
                 let location = self.run.location(&self.editor, written)?;
-                self.editor.put_partition(table, Partition { location, ..Partition::clone(partition) });
+                self.editor
+                    .put_partition(table, Partition { location, ..Partition::clone(partition) });
                 Ok(())
             }
-            (TableChange::SetLocation(_), _) => bail!(InvalidParameterValue, "SET LOCATION needs a value for every partition key"),
+            (TableChange::SetLocation(_), _) => {
+                bail!(InvalidParameterValue, "SET LOCATION needs a value for every partition key")
+            }
             _ => bail!(SyntaxError, "this change applies to a whole table, and not to a partition"),
         }
     }
 
-    fn change_layouts(&mut self, table: &Table, partitions: &[Arc<Partition>], change: impl Fn(&mut Layout) -> Result<()>) -> Result<()> {
+    fn change_layouts(
+        &mut self,
+        table: &Table,
+        partitions: &[Arc<Partition>],
+        change: impl Fn(&mut Layout) -> Result<()>,
+    ) -> Result<()> {
         for partition in partitions {
             let mut layout = Layout::clone(partition);
             change(&mut layout)?;
-            self.editor.put_partition(table, Partition { layout: Arc::new(layout), ..Partition::clone(partition) });
+            self.editor.put_partition(
+                table,
+                Partition { layout: Arc::new(layout), ..Partition::clone(partition) },
+            );
         }
         Ok(())
     }
@@ -136,19 +168,33 @@ impl Define<'_, '_> {
         if taken.is_some() {
             return self.refuse_duplicate(name, false);
         }
-        let mut table = Table { database: database.name.clone(), name: name.name.clone(), ..old.clone() };
+        let mut table =
+            Table { database: database.name.clone(), name: name.name.clone(), ..old.clone() };
         let home = find_database(&self.editor, &old.database)?.location.join(&old.name);
-        let is_shared = |claims: Vec<crate::warehouse::Claim>| claims.iter().any(|claim| claim.table.id != old.id);
-        if old.kind != TableKind::Managed || old.location != home || is_shared(self.editor.claims(&home)?) {
+        let is_shared = |claims: Vec<crate::warehouse::Claim>| {
+            claims.iter().any(|claim| claim.table.id != old.id)
+        };
+        if old.kind != TableKind::Managed
+            || old.location != home
+            || is_shared(self.editor.claims(&home)?)
+        {
             self.editor.alter_table(old, table);
             return Ok(());
         }
         table.location = self.run.permit(&self.editor, database.location.join(&table.name))?;
         self.move_files(&old.location, &table.location, None)?;
         let table = self.editor.alter_table(old, table);
-        for partition in self.editor.partitions(&table, &[])?.iter().filter(|_| table.is_partitioned()) {
+        for partition in
+            self.editor.partitions(&table, &[])?.iter().filter(|_| table.is_partitioned())
+        {
             if let Ok(inside) = partition.location.strip_prefix(&old.location) {
-                self.editor.put_partition(&table, Partition { location: table.location.join(inside), ..Partition::clone(partition) });
+                self.editor.put_partition(
+                    &table,
+                    Partition {
+                        location: table.location.join(inside),
+                        ..Partition::clone(partition)
+                    },
+                );
             }
         }
         Ok(())
@@ -159,7 +205,11 @@ impl Define<'_, '_> {
             return Ok(());
         }
         if !self.editor.files_under(to)?.is_empty() {
-            bail!(DuplicateFile, "the files cannot move to {}, which already has files", to.display());
+            bail!(
+                DuplicateFile,
+                "the files cannot move to {}, which already has files",
+                to.display()
+            );
         }
         self.editor.move_directory(from, to, keep)
     }
@@ -169,15 +219,22 @@ fn check_kind(table: &Table, is_view: bool, change: &TableChange) -> Result<()> 
     use TableChange as Change;
     let suits_view = match change {
         Change::CommentOn { .. } => return Ok(()),
-        Change::AddPartitions { partitions, .. } => partitions.iter().all(|(_, location)| location.is_none()),
-        Change::Rename(_) | Change::SetProperties(_) | Change::UnsetProperties { .. } | Change::SetOwner(_) => true,
+        Change::AddPartitions { partitions, .. } => {
+            partitions.iter().all(|(_, location)| location.is_none())
+        }
+        Change::Rename(_)
+        | Change::SetProperties(_)
+        | Change::UnsetProperties { .. }
+        | Change::SetOwner(_) => true,
         Change::SetQuery(_) | Change::DropPartitions { .. } => true,
         _ => false,
     };
     match (table.view().is_some(), is_view) {
         (false, true) => Err(error!(WrongObjectType, "{} is a table; use ALTER TABLE", table.name)),
         (true, false) => Err(error!(WrongObjectType, "{} is a view; use ALTER VIEW", table.name)),
-        (true, true) if !suits_view => Err(error!(WrongObjectType, "this change does not apply to a view")),
+        (true, true) if !suits_view => {
+            Err(error!(WrongObjectType, "this change does not apply to a view"))
+        }
         _ => Ok(()),
     }
 }
@@ -201,7 +258,9 @@ fn change_storage(table: &Table, layout: &mut Layout, change: &StorageChange) ->
             class.iter().for_each(|class| storage.serde.clone_from(class));
             storage.properties.extend(properties.clone());
         }
-        StorageChange::UnsetSerdeProperties(names) => storage.properties.retain(|name, _| !names.contains(name)),
+        StorageChange::UnsetSerdeProperties(names) => {
+            storage.properties.retain(|name, _| !names.contains(name))
+        }
         StorageChange::FileFormat { format, serde } => {
             let new = bind::storage(None, Some(format), storage.clone())?;
             (storage.input_format, storage.output_format) = (new.input_format, new.output_format);
@@ -210,13 +269,16 @@ fn change_storage(table: &Table, layout: &mut Layout, change: &StorageChange) ->
         }
         StorageChange::Buckets(buckets) => {
             let described = Table { columns: layout.columns.clone(), ..table.clone() };
-            layout.bucketing = buckets.as_ref().map(|buckets| bucketing(&described, buckets)).transpose()?;
+            layout.bucketing =
+                buckets.as_ref().map(|buckets| bucketing(&described, buckets)).transpose()?;
         }
         StorageChange::BucketCount(count) => match &mut layout.bucketing {
             Some(bucketing) => bucketing.count = check_bucket_count(*count)?,
             None => bail!(InvalidTableDefinition, "{} has no CLUSTERED BY", table.name),
         },
-        StorageChange::NotSorted => layout.bucketing.iter_mut().for_each(|bucketing| bucketing.sorted_by.clear()),
+        StorageChange::NotSorted => {
+            layout.bucketing.iter_mut().for_each(|bucketing| bucketing.sorted_by.clear())
+        }
     }
     Ok(())
 }

@@ -16,17 +16,40 @@ impl Define<'_, '_> {
     pub fn concatenate(&mut self, table: &Table, spec: &PartitionSpec) -> Result<()> {
         for partition in self.existing_partitions(table, spec)? {
             let files = self.editor.files_under(&partition.location)?;
-            if files.len() <= partition.bucketing.as_ref().map_or(1, |bucketing| bucketing.count as usize) {
+            if files.len()
+                <= partition.bucketing.as_ref().map_or(1, |bucketing| bucketing.count as usize)
+            {
                 continue;
             }
             let (like, layout) = lossless_description(table, &partition)?;
-            let rows = scan_directory(&self.environment.snapshot, &like, partition.location.clone(), layout.clone())?;
-            let rows = if layout.bucketing.is_some() { rows } else { plan::order_by(rows, Vec::new()) };
-            let target = TableDestination::whole(Arc::new(directory_table(&like, partition.location.clone(), layout)));
-            self.run.write(&mut self.editor, vec![Write { destination: Destination::Table(target), overwrite: false, plan: rows }])?;
+            let rows = scan_directory(
+                &self.environment.snapshot,
+                &like,
+                partition.location.clone(),
+                layout.clone(),
+            )?;
+            let rows =
+                if layout.bucketing.is_some() { rows } else { plan::order_by(rows, Vec::new()) };
+            let target = TableDestination::whole(Arc::new(directory_table(
+                &like,
+                partition.location.clone(),
+                layout,
+            )));
+            self.run.write(
+                &mut self.editor,
+                vec![Write {
+                    destination: Destination::Table(target),
+                    overwrite: false,
+                    plan: rows,
+                }],
+            )?;
             // A file that another program added meanwhile may or may not have been read.
             if self.environment.snapshot.files_under(&partition.location)? != files {
-                bail!(SerializationFailure, "another program changed {} during CONCATENATE", partition.location.display());
+                bail!(
+                    SerializationFailure,
+                    "another program changed {} during CONCATENATE",
+                    partition.location.display()
+                );
             }
             self.editor.retire(&partition.location, files, disposal_for(table, Disposal::Trash));
         }
@@ -42,7 +65,10 @@ fn lossless_description(table: &Table, partition: &Partition) -> Result<(Table, 
         (layout.columns, layout.bucketing) = (table.columns.clone(), table.bucketing.clone());
     }
     let mut properties = table.properties.keys().chain(layout.storage.properties.keys());
-    if format.as_text().is_some() && layout.bucketing.is_none() && !properties.any(|name| name.starts_with("skip.")) {
+    if format.as_text().is_some()
+        && layout.bucketing.is_none()
+        && !properties.any(|name| name.starts_with("skip."))
+    {
         layout.columns = vec![Column::new("line", Type::String)];
         layout.storage.properties = [("field.delim".to_owned(), "\n".to_owned())].into();
         table.properties.clear();

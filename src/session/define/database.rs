@@ -19,14 +19,22 @@ impl Define<'_, '_> {
             if create.if_not_exists {
                 return self.run.notice(format!("database {name} already exists"));
             }
-            return Err(error!(DuplicateSchema, "database {name} already exists").at(create.name.span));
+            return Err(
+                error!(DuplicateSchema, "database {name} already exists").at(create.name.span)
+            );
         }
         let location = match &create.location {
             Some(written) => self.run.location(&self.editor, written)?,
             None => self.editor.warehouse().root().join(format!("{name}.db")),
         };
         let (comment, properties) = (create.comment.clone(), create.properties.clone());
-        self.editor.put_database(Database { name: name.clone(), comment, owner: self.run.user.name.clone(), location, properties });
+        self.editor.put_database(Database {
+            name: name.clone(),
+            comment,
+            owner: self.run.user.name.clone(),
+            location,
+            properties,
+        });
         Ok(())
     }
 
@@ -38,10 +46,14 @@ impl Define<'_, '_> {
     pub fn alter_database(&mut self, name: &Ident, change: &DatabaseChange) -> Result<()> {
         let mut database = self.writable_database(&name.name)?;
         match change {
-            DatabaseChange::Properties(properties) => database.properties.extend(properties.clone()),
+            DatabaseChange::Properties(properties) => {
+                database.properties.extend(properties.clone())
+            }
             DatabaseChange::Owner(owner) => database.owner.clone_from(owner),
             DatabaseChange::Comment(comment) => database.comment.clone_from(comment),
-            DatabaseChange::Location(written) => database.location = self.run.location(&self.editor, written)?,
+            DatabaseChange::Location(written) => {
+                database.location = self.run.location(&self.editor, written)?
+            }
         }
         self.editor.put_database(database);
         Ok(())
@@ -58,8 +70,11 @@ impl Define<'_, '_> {
         }
         let tables = self.editor.table_names(&database.name)?;
         if !tables.is_empty() && !cascade {
-            return Err(error!(DependentObjectsStillExist, "database {} is not empty: it has table {}", database.name, tables[0])
-                .hint("DROP DATABASE ... CASCADE drops its tables too."));
+            return Err(error!(
+                DependentObjectsStillExist,
+                "database {} is not empty: it has table {}", database.name, tables[0]
+            )
+            .hint("DROP DATABASE ... CASCADE drops its tables too."));
         }
         for name in tables {
             // Twice, where a temporary table hides a permanent one.
@@ -74,7 +89,11 @@ impl Define<'_, '_> {
     pub fn create_function(&mut self, name: &Name, class: &str) -> Result<()> {
         builtin_for(&name.name, class)?;
         let mut database = self.writable_database(&self.database_for(name)?.name)?;
-        if database.properties.insert(format!("{FUNCTION_PROPERTY}{}", name.name), class.to_owned()).is_some() {
+        if database
+            .properties
+            .insert(format!("{FUNCTION_PROPERTY}{}", name.name), class.to_owned())
+            .is_some()
+        {
             bail!(DuplicateObject, "function {name} already exists");
         }
         self.editor.put_database(database);

@@ -26,16 +26,24 @@ struct Survey {
 
 impl Define<'_, '_> {
     pub fn repair(&mut self, name: &Name, add: bool, drop: bool, dry_run: bool) -> Result<()> {
-        let table = if dry_run { super::find_stored_table(self.run, &self.editor, name)? } else { self.writable_table(name)? };
+        let table = if dry_run {
+            super::find_stored_table(self.run, &self.editor, name)?
+        } else {
+            self.writable_table(name)?
+        };
         if !table.is_partitioned() {
-            return self.run.notice(format!("table {name} has no partition keys, so there is nothing to repair"));
+            return self.run.notice(format!(
+                "table {name} has no partition keys, so there is nothing to repair"
+            ));
         }
         let known = self.editor.partitions(&table, &[])?;
-        let locations: HashSet<&Path> = known.iter().map(|partition| partition.location.as_path()).collect();
+        let locations: HashSet<&Path> =
+            known.iter().map(|partition| partition.location.as_path()).collect();
         let mut survey = Survey::default();
         self.survey(&table, &table.location, &mut Vec::new(), &locations, &mut survey)?;
 
-        let mut taken: HashSet<_> = known.iter().map(|partition| partition.values.clone()).collect();
+        let mut taken: HashSet<_> =
+            known.iter().map(|partition| partition.values.clone()).collect();
         let layout = Arc::new(table.layout());
         let mut missing = Vec::new();
         for (values, location) in survey.found {
@@ -43,25 +51,52 @@ impl Define<'_, '_> {
                 missing.push(Partition { values, location, layout: Arc::clone(&layout) });
             } else {
                 let partition = table.partition_name(&values);
-                self.run.warn(format!("{} is skipped: partition {partition} is in another directory", location.display()))?;
+                self.run.warn(format!(
+                    "{} is skipped: partition {partition} is in another directory",
+                    location.display()
+                ))?;
             }
         }
         self.report_strays(&survey.strays)?;
-        let gone: Vec<_> = known.iter().filter(|partition| !partition.location.exists()).map(|partition| Partition::clone(partition)).collect();
-        for (partitions, acts, done, undone) in [(&missing, add, "added", "found on disk and not in the catalog"), (&gone, drop, "dropped", "found in the catalog and not on disk")] {
+        let gone: Vec<_> = known
+            .iter()
+            .filter(|partition| !partition.location.exists())
+            .map(|partition| Partition::clone(partition))
+            .collect();
+        for (partitions, acts, done, undone) in [
+            (&missing, add, "added", "found on disk and not in the catalog"),
+            (&gone, drop, "dropped", "found in the catalog and not on disk"),
+        ] {
             if !partitions.is_empty() {
-                let names = listed(partitions.iter().map(|partition| table.partition_name(&partition.values)));
-                self.run.notice(format!("partitions {}: {names}", if acts && !dry_run { done } else { undone }))?;
+                let names = listed(
+                    partitions.iter().map(|partition| table.partition_name(&partition.values)),
+                );
+                self.run.notice(format!(
+                    "partitions {}: {names}",
+                    if acts && !dry_run { done } else { undone }
+                ))?;
             }
         }
         if !dry_run {
-            missing.into_iter().filter(|_| add).for_each(|partition| self.editor.adopt_partition(&table, partition));
-            gone.iter().filter(|_| drop).for_each(|partition| self.editor.forget_partition(&table, partition));
+            missing
+                .into_iter()
+                .filter(|_| add)
+                .for_each(|partition| self.editor.adopt_partition(&table, partition));
+            gone.iter()
+                .filter(|_| drop)
+                .for_each(|partition| self.editor.forget_partition(&table, partition));
         }
         Ok(())
     }
 
-    fn survey(&mut self, table: &Table, directory: &Path, values: &mut PartitionValues, known: &HashSet<&Path>, survey: &mut Survey) -> Result<()> {
+    fn survey(
+        &mut self,
+        table: &Table,
+        directory: &Path,
+        values: &mut PartitionValues,
+        known: &HashSet<&Path>,
+        survey: &mut Survey,
+    ) -> Result<()> {
         self.run.check()?;
         let Some(key) = table.partition_keys.get(values.len()) else {
             survey.found.push((values.clone(), directory.to_owned()));
@@ -69,16 +104,22 @@ impl Define<'_, '_> {
         };
         for entry in entries(directory)?.into_iter().sorted_by_key(std::fs::DirEntry::file_name) {
             let (name, path) = (entry.file_name(), entry.path());
-            let segment = name.to_str().and_then(parse_partition_segment).filter(|(own, _)| *own == key.name);
+            let segment =
+                name.to_str().and_then(parse_partition_segment).filter(|(own, _)| *own == key.name);
             if known.contains(path.as_path()) || (is_hidden(&name) && segment.is_none()) {
                 continue;
             }
             let value = match segment.filter(|_| path.is_dir()) {
                 Some((_, None)) => Ok(None),
-                Some((_, Some(value))) => canonical(&value, &key.ty)?.map(Some).ok_or_else(|| format!("\"{value}\" is not of type {}", key.ty)),
+                Some((_, Some(value))) => canonical(&value, &key.ty)?
+                    .map(Some)
+                    .ok_or_else(|| format!("\"{value}\" is not of type {}", key.ty)),
                 // A file beside the partitions belongs to none, and Hive goes on past it too.
                 None if !path.is_dir() => {
-                    self.run.warn(format!("{} is in no partition, so no query reads it", path.display()))?;
+                    self.run.warn(format!(
+                        "{} is in no partition, so no query reads it",
+                        path.display()
+                    ))?;
                     continue;
                 }
                 None if known.iter().any(|location| location.starts_with(&path)) => continue,
@@ -100,14 +141,25 @@ impl Define<'_, '_> {
     }
 
     fn report_strays(&mut self, strays: &[String]) -> Result<()> {
-        let policy = self.run.state.settings.get("hive.msck.path.validation").unwrap_or("throw").to_lowercase();
+        let policy = self
+            .run
+            .state
+            .settings
+            .get("hive.msck.path.validation")
+            .unwrap_or("throw")
+            .to_lowercase();
         let strays = listed(strays.iter().cloned());
         match policy.as_str() {
             "throw" | "skip" | "ignore" if strays.is_empty() => Ok(()),
-            "skip" | "ignore" => self.run.warn(format!("skipped directories that are not partitions: {strays}")),
+            "skip" | "ignore" => {
+                self.run.warn(format!("skipped directories that are not partitions: {strays}"))
+            }
             "throw" => Err(error!(InvalidName, "these directories are not partitions: {strays}")
                 .hint("Move them, or SET hive.msck.path.validation=skip.")),
-            _ => bail!(InvalidParameterValue, "hive.msck.path.validation must be throw, skip or ignore"),
+            _ => bail!(
+                InvalidParameterValue,
+                "hive.msck.path.validation must be throw, skip or ignore"
+            ),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use sqlparser::tokenizer::Span;
 
 use super::column::{bucketing, check_columns, skew};
 use super::{Define, check_name, find_column, find_table, look_up, matching_partitions};
@@ -53,7 +54,10 @@ impl Define<'_, '_> {
             self.run.check_write_in(&database.name)?;
         }
         let existing = match create.temporary {
-            true => self.editor.table(&database.name, &create.name.name)?.filter(|table| table.temporary),
+            true => self
+                .editor
+                .table(&database.name, &create.name.name)?
+                .filter(|table| table.temporary),
             false => self.editor.permanent_table(&database.name, &create.name.name)?,
         };
         if existing.is_some() {
@@ -61,7 +65,8 @@ impl Define<'_, '_> {
             return Ok("CREATE TABLE".to_owned());
         }
 
-        let query = create.query.as_ref().map(|query| bind::query(&self.environment, query)).transpose()?;
+        let query =
+            create.query.as_ref().map(|query| bind::query(&self.environment, query)).transpose()?;
         let mut table = self.blank_table(&database, &create.name)?;
         table.temporary = create.temporary;
         self.describe_storage(&mut table, create)?;
@@ -83,25 +88,48 @@ impl Define<'_, '_> {
 
     pub fn refuse_duplicate(&mut self, name: &Name, if_not_exists: bool) -> Result<()> {
         let message = format!("table {name} already exists");
-        if if_not_exists { self.run.notice(message) } else { Err(error!(DuplicateTable, "{message}").at(name.span)) }
+        if if_not_exists {
+            self.run.notice(message)
+        } else {
+            Err(error!(DuplicateTable, "{message}").at(name.span))
+        }
     }
 
     /// Fills in the format and the properties, and what LIKE copies.
     fn describe_storage(&self, table: &mut Table, create: &CreateTable) -> Result<()> {
-        let like = create.like.as_ref().map(|name| find_table(self.run, &self.editor, name)).transpose()?;
+        let like = create
+            .like
+            .as_ref()
+            .map(|name| find_table(self.run, &self.editor, name))
+            .transpose()?;
         table.storage = self.default_storage(create.external)?;
         if let Some(like) = like {
-            (table.columns, table.partition_keys) = (like.columns.clone(), like.partition_keys.clone());
+            (table.columns, table.partition_keys) =
+                (like.columns.clone(), like.partition_keys.clone());
             table.comments = like.comments.clone();
             if like.view().is_none() {
-                (table.storage, table.bucketing, table.skew) = (like.storage.clone(), like.bucketing.clone(), like.skew.clone());
+                (table.storage, table.bucketing, table.skew) =
+                    (like.storage.clone(), like.bucketing.clone(), like.skew.clone());
                 // Hive copies only the properties that the SerDe reads.
-                let is_for_serde = |name: &str| ["avro.", "orc.", "parquet.", "serialization.", "bucketing_version"].iter().any(|prefix| name.starts_with(prefix));
-                table.properties = like.properties.iter().filter(|(name, _)| is_for_serde(name)).map(|(name, value)| (name.clone(), value.clone())).collect();
+                let is_for_serde = |name: &str| {
+                    ["avro.", "orc.", "parquet.", "serialization.", "bucketing_version"]
+                        .iter()
+                        .any(|prefix| name.starts_with(prefix))
+                };
+                table.properties = like
+                    .properties
+                    .iter()
+                    .filter(|(name, _)| is_for_serde(name))
+                    .map(|(name, value)| (name.clone(), value.clone()))
+                    .collect();
             }
         }
         if create.row_format.is_some() || create.file_format.is_some() {
-            table.storage = bind::storage(create.row_format.as_ref(), create.file_format.as_ref(), table.storage.clone())?;
+            table.storage = bind::storage(
+                create.row_format.as_ref(),
+                create.file_format.as_ref(),
+                table.storage.clone(),
+            )?;
         }
         table.properties.extend(create.properties.clone());
         if create.external || table.flag("EXTERNAL") {
@@ -113,25 +141,43 @@ impl Define<'_, '_> {
 
     fn default_storage(&self, external: bool) -> Result<Storage> {
         let settings = &self.run.state.settings;
-        let managed = settings.get("hive.default.fileformat.managed").filter(|name| !external && !name.eq_ignore_ascii_case("none"));
+        let managed = settings
+            .get("hive.default.fileformat.managed")
+            .filter(|name| !external && !name.eq_ignore_ascii_case("none"));
         let name = managed.or(settings.get("hive.default.fileformat")).unwrap_or("textfile");
-        Storage::stored_as(name).ok_or_else(|| error!(InvalidParameterValue, "hive.default.fileformat names no format: {name}"))
+        Storage::stored_as(name).ok_or_else(|| {
+            error!(InvalidParameterValue, "hive.default.fileformat names no format: {name}")
+        })
     }
 
-    fn describe_columns(&mut self, table: &mut Table, create: &CreateTable, query: Option<&BoundQuery>) -> Result<()> {
+    fn describe_columns(
+        &mut self,
+        table: &mut Table,
+        create: &CreateTable,
+        query: Option<&BoundQuery>,
+    ) -> Result<()> {
         let declared = &create.columns.columns;
         if create.like.is_some() && (query.is_some() || !create.partition_keys.is_empty()) {
-            bail!(InvalidTableDefinition, "CREATE TABLE LIKE takes its columns and partition keys from the other table");
+            bail!(
+                InvalidTableDefinition,
+                "CREATE TABLE LIKE takes its columns and partition keys from the other table"
+            );
         }
         if let Some(query) = query {
             if !declared.is_empty() || !create.partition_keys.is_empty() {
                 return Err(error!(InvalidTableDefinition, "CREATE TABLE AS takes its columns from the query")
                     .hint("To partition the table, list columns of the query without types: PARTITIONED BY (day)."));
             }
-            table.columns = query.columns.iter().map(|column| Column::new(column.name.to_lowercase(), column.ty.clone())).collect();
+            table.columns = query
+                .columns
+                .iter()
+                .map(|column| Column::new(column.name.to_lowercase(), column.ty.clone()))
+                .collect();
         }
         table.columns.extend(super::column::declare(declared, &mut table.comments));
-        table.partition_keys.extend(super::column::declare(&create.partition_keys, &mut table.comments));
+        table
+            .partition_keys
+            .extend(super::column::declare(&create.partition_keys, &mut table.comments));
         for name in &create.partition_names {
             let key = table.columns.remove(find_column(&table.columns, name)?);
             table.partition_keys.push(key);
@@ -144,37 +190,68 @@ impl Define<'_, '_> {
         if let Some(written) = &create.skew {
             table.skew = Some(skew(table, written)?);
         }
-        create.columns.constraints.iter().try_for_each(|constraint| self.add_constraint(table, constraint))
+        create
+            .columns
+            .constraints
+            .iter()
+            .try_for_each(|constraint| self.add_constraint(table, constraint))
     }
 
-    fn fill(&mut self, table: Arc<Table>, mut query: BoundQuery) -> Result<u64> {
+    fn fill(&mut self, table: Arc<Table>, query: BoundQuery) -> Result<u64> {
         self.run.check_write(&table)?;
         if !self.editor.files_under(&table.location)?.is_empty() {
-            bail!(DuplicateFile, "CREATE TABLE AS needs an empty directory, and {} has files", table.location.display());
+            bail!(
+                DuplicateFile,
+                "CREATE TABLE AS needs an empty directory, and {} has files",
+                table.location.display()
+            );
         }
-        // A schema in the properties may have named the columns otherwise.
-        if !table.is_partitioned() && table.columns.len() == query.columns.len() {
-            query.columns.iter_mut().zip(&table.columns).for_each(|(column, own)| column.name.clone_from(&own.name));
-        }
-        query.columns.iter_mut().for_each(|column| column.name = column.name.to_lowercase());
-        let plan = bind::conform(&self.environment, query, &table)?;
-        let write = Write { destination: Destination::Table(TableDestination::whole(table)), overwrite: true, plan };
+        // The partition keys may stand anywhere among the query's columns.
+        let name = |column: &Column| Ident {
+            name: column.name.to_lowercase(),
+            written: column.name.clone(),
+            quote: None,
+            span: Span::empty(),
+        };
+        let names = query.columns.iter().filter(|_| table.is_partitioned()).map(name).collect_vec();
+        let plan = bind::conform(&self.environment, &query, &table, &names)?;
+        let write = Write {
+            destination: Destination::Table(TableDestination::whole(table)),
+            overwrite: true,
+            plan,
+        };
         self.run.write(&mut self.editor, vec![write]).map(|files| row_count(&files))
     }
 
-    pub fn drop_named(&mut self, name: &Name, is_view: bool, if_exists: bool, purge: bool) -> Result<()> {
-        if look_up(self.run, &self.editor, name)?.is_none() && (if_exists || self.run.ignores_missing()) {
-            return self.run.notice(format!("{} {name} does not exist", if is_view { "view" } else { "table" }));
+    pub fn drop_named(
+        &mut self,
+        name: &Name,
+        is_view: bool,
+        if_exists: bool,
+        purge: bool,
+    ) -> Result<()> {
+        if look_up(self.run, &self.editor, name)?.is_none()
+            && (if_exists || self.run.ignores_missing())
+        {
+            return self.run.notice(format!(
+                "{} {name} does not exist",
+                if is_view { "view" } else { "table" }
+            ));
         }
         let table = find_table(self.run, &self.editor, name)?;
         if !(table.temporary && table.kind == TableKind::External) {
             self.run.check_write(&table)?;
         }
         if table.view().is_some() != is_view {
-            let (kind, statement) = if is_view { ("table", "DROP TABLE") } else { ("view", "DROP VIEW") };
+            let (kind, statement) =
+                if is_view { ("table", "DROP TABLE") } else { ("view", "DROP VIEW") };
             let message = format!("{name} is a {kind}, which only {statement} drops");
             // Hive's IF EXISTS passes over an object of the other kind.
-            return if if_exists { self.run.warn(message) } else { Err(error!(WrongObjectType, "{message}").at(name.span)) };
+            return if if_exists {
+                self.run.warn(message)
+            } else {
+                Err(error!(WrongObjectType, "{message}").at(name.span))
+            };
         }
         self.drop_table(&table, if purge { Disposal::Purge } else { Disposal::Trash })
     }
@@ -188,13 +265,20 @@ impl Define<'_, '_> {
         if sharers.is_empty() {
             return Ok(());
         }
-        self.run.warn(format!("files of {} are kept, because {} reads them", table.qualified_name(), sharers.iter().join(" and ")))
+        self.run.warn(format!(
+            "files of {} are kept, because {} reads them",
+            table.qualified_name(),
+            sharers.iter().join(" and ")
+        ))
     }
 
     pub fn truncate(&mut self, name: &Name, spec: &PartitionSpec) -> Result<()> {
         let table = self.writable_table(name)?;
         if table.kind == TableKind::External {
-            bail!(WrongObjectType, "{name} is an external table, whose files TRUNCATE does not remove");
+            bail!(
+                WrongObjectType,
+                "{name} is an external table, whose files TRUNCATE does not remove"
+            );
         }
         self.editor.rely_on(&table);
         for partition in self.existing_partitions(&table, spec)? {
@@ -203,7 +287,13 @@ impl Define<'_, '_> {
         Ok(())
     }
 
-    pub fn analyze(&mut self, name: &Name, spec: &PartitionSpec, columns: &[Ident], no_scan: bool) -> Result<()> {
+    pub fn analyze(
+        &mut self,
+        name: &Name,
+        spec: &PartitionSpec,
+        columns: &[Ident],
+        no_scan: bool,
+    ) -> Result<()> {
         let table = self.writable_table(name)?;
         let all: Vec<Column> = table.all_columns().cloned().collect();
         columns.iter().try_for_each(|column| find_column(&all, column).map(drop))?;
@@ -215,15 +305,28 @@ impl Define<'_, '_> {
             for partition in &partitions {
                 let mut layout = crate::warehouse::Layout::clone(partition);
                 layout.columns.truncate(1);
-                let plan = scan_directory(&self.environment.snapshot, &table, partition.location.clone(), layout)?;
-                let mut rows = Rows::of_job(Vec::new(), self.run.plan(plan)?, Arc::clone(&self.environment.snapshot));
+                let plan = scan_directory(
+                    &self.environment.snapshot,
+                    &table,
+                    partition.location.clone(),
+                    layout,
+                )?;
+                let mut rows = Rows::of_job(
+                    Vec::new(),
+                    self.run.plan(plan)?,
+                    Arc::clone(&self.environment.snapshot),
+                );
                 count += self.run.drain(&mut rows, None, |_, _| Ok(()))?;
             }
             self.run.row_count = Some(count);
             figures.push(count);
         }
         let statistics = || STATISTICS.iter().zip(&figures);
-        self.run.notice(format!("{} stats: [{}]", table.qualified_name(), statistics().map(|(name, figure)| format!("{name}={figure}")).join(", ")))
+        self.run.notice(format!(
+            "{} stats: [{}]",
+            table.qualified_name(),
+            statistics().map(|(name, figure)| format!("{name}={figure}")).join(", ")
+        ))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Views.
 
-use super::column::check_columns;
 use super::Define;
+use super::column::check_columns;
 use crate::error::Result;
 use crate::sql::Ident;
 use crate::sql::command::{CreateView, ViewQuery};
@@ -40,15 +40,26 @@ impl Define<'_, '_> {
         let mut environment = self.run.environment_at(self.editor.without_temporary_tables())?;
         environment.parameters.clear();
         let columns = bind::query(&environment, &query.query)?.columns;
-        view.columns = columns.into_iter().map(|column| Column::new(column.name.to_lowercase(), column.ty)).collect();
+        view.columns = columns
+            .into_iter()
+            .map(|column| Column::new(column.name.to_lowercase(), column.ty))
+            .collect();
         let database = self.run.state.database.clone();
-        view.kind = TableKind::View(View { text: query.text.clone(), database, quoting: query.quoting });
+        view.kind =
+            TableKind::View(View { text: query.text.clone(), database, quoting: query.quoting });
         Ok(())
     }
 
     fn replace_view(&mut self, old: &Table, new: Table) -> Result<()> {
-        if old.partition_keys != new.partition_keys && old.is_partitioned() && !self.editor.partitions(old, &[])?.is_empty() {
-            bail!(InvalidTableDefinition, "view {} has partitions, so its partition keys cannot change", old.name);
+        if old.partition_keys != new.partition_keys
+            && old.is_partitioned()
+            && !self.editor.partitions(old, &[])?.is_empty()
+        {
+            bail!(
+                InvalidTableDefinition,
+                "view {} has partitions, so its partition keys cannot change",
+                old.name
+            );
         }
         let new = self.editor.alter_table(old, new);
         self.refuse_cycle(&new)
@@ -65,7 +76,12 @@ impl Define<'_, '_> {
 
 fn name_columns(view: &mut Table, names: &[(Ident, Option<String>)]) -> Result<()> {
     if !names.is_empty() && names.len() != view.columns.len() {
-        bail!(InvalidTableDefinition, "the view names {} columns, and its query has {}", names.len(), view.columns.len());
+        bail!(
+            InvalidTableDefinition,
+            "the view names {} columns, and its query has {}",
+            names.len(),
+            view.columns.len()
+        );
     }
     for (column, (name, comment)) in view.columns.iter_mut().zip(names) {
         column.name.clone_from(&name.name);
@@ -74,10 +90,16 @@ fn name_columns(view: &mut Table, names: &[(Ident, Option<String>)]) -> Result<(
     Ok(())
 }
 
-fn split_off_keys<'a>(view: &mut Table, keys: impl ExactSizeIterator<Item = &'a str>) -> Result<()> {
+fn split_off_keys<'a>(
+    view: &mut Table,
+    keys: impl ExactSizeIterator<Item = &'a str>,
+) -> Result<()> {
     view.partition_keys = view.columns.split_off(view.columns.len().saturating_sub(keys.len()));
     if !view.partition_keys.iter().map(|key| key.name.as_str()).eq(keys) {
-        return Err(error!(InvalidTableDefinition, "PARTITIONED ON must name the last columns of the view, in order"));
+        return Err(error!(
+            InvalidTableDefinition,
+            "PARTITIONED ON must name the last columns of the view, in order"
+        ));
     }
     check_columns(view)
 }

@@ -50,17 +50,28 @@ impl Sheet {
 }
 
 impl Run<'_> {
-    pub(super) fn describe_table(&self, environment: &Environment, name: &Name, detail: Detail, spec: &PartitionSpec, path: &[Ident]) -> Result<Rows> {
+    pub(super) fn describe_table(
+        &self,
+        environment: &Environment,
+        name: &Name,
+        detail: Detail,
+        spec: &PartitionSpec,
+        path: &[Ident],
+    ) -> Result<Rows> {
         let table = find_table(self, &environment.snapshot, name)?;
-        let partition = match (spec.is_empty(), matching_partitions(environment, &table, spec).as_deref()) {
-            (true, _) => table.new_partition(Vec::new()),
-            (_, Ok([partition])) if spec.len() == table.partition_keys.len() => Partition::clone(partition),
-            (_, Ok(_)) => bail!(UndefinedObject, "table {name} has no such partition"),
-            (_, Err(error)) => return Err(error.clone()),
-        };
+        let partition =
+            match (spec.is_empty(), matching_partitions(environment, &table, spec).as_deref()) {
+                (true, _) => table.new_partition(Vec::new()),
+                (_, Ok([partition])) if spec.len() == table.partition_keys.len() => {
+                    Partition::clone(partition)
+                }
+                (_, Ok(_)) => bail!(UndefinedObject, "table {name} has no such partition"),
+                (_, Err(error)) => return Err(error.clone()),
+            };
         let mut sheet = Sheet::default();
         if path.is_empty() {
-            let separately = self.state.settings.flag("hive.display.partition.cols.separately", true);
+            let separately =
+                self.state.settings.flag("hive.display.partition.cols.separately", true);
             list_columns(&mut sheet, &table, &partition, detail, separately);
             match detail {
                 Detail::Brief => {}
@@ -68,7 +79,13 @@ impl Run<'_> {
                 Detail::Formatted => self.list_details(&mut sheet, &table, &partition),
             }
         } else {
-            sheet.columns(&table, &follow(partition.columns.iter().chain(&table.partition_keys).cloned().collect(), path)?);
+            sheet.columns(
+                &table,
+                &follow(
+                    partition.columns.iter().chain(&table.partition_keys).cloned().collect(),
+                    path,
+                )?,
+            );
         }
         if self.state.settings.prints_as_hive() {
             for row in &mut sheet.rows {
@@ -84,11 +101,16 @@ impl Run<'_> {
             sheet.heading("# Detailed Table Information");
         } else {
             sheet.heading("# Detailed Partition Information");
-            let values = partition.values.iter().map(|value| value.as_deref().unwrap_or(crate::warehouse::DEFAULT_PARTITION));
+            let values = partition
+                .values
+                .iter()
+                .map(|value| value.as_deref().unwrap_or(crate::warehouse::DEFAULT_PARTITION));
             sheet.row(["Partition Value:", &format!("[{}]", values.format(", "))]);
             sheet.row(["Table:", &table.name]);
         }
-        let created = DateTime::from_timestamp(table.created, 0).unwrap_or_default().with_timezone(&self.state.settings.time_zone());
+        let created = DateTime::from_timestamp(table.created, 0)
+            .unwrap_or_default()
+            .with_timezone(&self.state.settings.time_zone());
         sheet.row(["Database:", &table.database]);
         sheet.row(["Owner:", &table.owner]);
         sheet.row(["CreateTime:", &created.format("%a %b %d %H:%M:%S %Z %Y").to_string()]);
@@ -113,7 +135,13 @@ impl Run<'_> {
     }
 }
 
-fn list_columns(sheet: &mut Sheet, table: &Table, partition: &Partition, detail: Detail, separately: bool) {
+fn list_columns(
+    sheet: &mut Sheet,
+    table: &Table,
+    partition: &Partition,
+    detail: Detail,
+    separately: bool,
+) {
     let header = ["# col_name", "data_type", "comment"];
     if detail == Detail::Formatted {
         sheet.row(header);
@@ -132,18 +160,36 @@ fn list_columns(sheet: &mut Sheet, table: &Table, partition: &Partition, detail:
 fn list_storage(sheet: &mut Sheet, table: &Table, partition: &Partition) {
     let (storage, bucketing) = (&partition.storage, partition.bucketing.as_ref());
     let name_at = |at: usize| partition.columns.get(at).map_or("", |column| column.name.as_str());
-    let keys = bucketing.iter().flat_map(|bucketing| &bucketing.columns).map(|at| name_at(*at)).join(", ");
-    let order = |(at, ascending): &(usize, bool)| format!("Order(col:{}, order:{})", name_at(*at), u8::from(*ascending));
+    let keys =
+        bucketing.iter().flat_map(|bucketing| &bucketing.columns).map(|at| name_at(*at)).join(", ");
+    let order = |(at, ascending): &(usize, bool)| {
+        format!("Order(col:{}, order:{})", name_at(*at), u8::from(*ascending))
+    };
     sheet.heading("# Storage Information");
     sheet.row(["SerDe Library:", &storage.serde]);
     sheet.row(["InputFormat:", &storage.input_format]);
     sheet.row(["OutputFormat:", &storage.output_format]);
-    sheet.row(["Num Buckets:", &bucketing.map_or(-1, |bucketing| i64::from(bucketing.count)).to_string()]);
+    sheet.row([
+        "Num Buckets:",
+        &bucketing.map_or(-1, |bucketing| i64::from(bucketing.count)).to_string(),
+    ]);
     sheet.row(["Bucket Columns:", &format!("[{keys}]")]);
-    sheet.row(["Sort Columns:", &format!("[{}]", bucketing.iter().flat_map(|bucketing| &bucketing.sorted_by).map(order).join(", "))]);
+    sheet.row([
+        "Sort Columns:",
+        &format!(
+            "[{}]",
+            bucketing.iter().flat_map(|bucketing| &bucketing.sorted_by).map(order).join(", ")
+        ),
+    ]);
     if let Some(skew) = &table.skew {
         sheet.row(["Skewed Columns:", &format!("[{}]", skew.columns.join(", "))]);
-        sheet.row(["Skewed Values:", &format!("[{}]", skew.values.iter().map(|parts| format!("[{}]", parts.join(", "))).join(", "))]);
+        sheet.row([
+            "Skewed Values:",
+            &format!(
+                "[{}]",
+                skew.values.iter().map(|parts| format!("[{}]", parts.join(", "))).join(", ")
+            ),
+        ]);
     }
     sheet.properties("Storage Desc Params:", &storage.properties);
 }
@@ -188,21 +234,38 @@ fn follow(mut columns: Vec<Column>, path: &[Ident]) -> Result<Vec<Column>> {
 
 pub fn database(database: &Database, extended: bool) -> Result<Rows> {
     let Database { name, comment, owner, location, properties } = database.clone();
-    let parameters = if extended && !properties.is_empty() { braced(&properties) } else { String::new() };
-    let row = [name, comment.unwrap_or_default(), uri(&location), owner, "USER".to_owned(), parameters];
-    Rows::of_text(&["db_name", "comment", "location", "owner_name", "owner_type", "parameters"], [row])
+    let parameters =
+        if extended && !properties.is_empty() { braced(&properties) } else { String::new() };
+    let row =
+        [name, comment.unwrap_or_default(), uri(&location), owner, "USER".to_owned(), parameters];
+    Rows::of_text(
+        &["db_name", "comment", "location", "owner_name", "owner_type", "parameters"],
+        [row],
+    )
 }
 
 pub fn function(environment: &Environment, name: &str, extended: bool) -> Result<Rows> {
     if let Some(definition) = environment.routines.macros.get(name) {
-        let parameters = definition.parameters.iter().map(|parameter| format!("{} {}", parameter.name, parameter.ty));
-        return Rows::of_lines("tab_name", [format!("{name}({}) - A macro of this session.", parameters.format(", "))]);
+        let parameters = definition
+            .parameters
+            .iter()
+            .map(|parameter| format!("{} {}", parameter.name, parameter.ty));
+        return Rows::of_lines(
+            "tab_name",
+            [format!("{name}({}) - A macro of this session.", parameters.format(", "))],
+        );
     }
     let builtin = environment.routines.aliases.get(name).map_or(name, String::as_str);
-    let function = functions::lookup(builtin)
-        .ok_or_else(|| error!(UndefinedFunction, "function {name} does not exist").suggest(name, functions::names()))?;
-    let synonyms = (extended && !function.aliases.is_empty()).then(|| format!("Synonyms: {}", function.aliases.join(", ")));
-    Rows::of_lines("tab_name", [format!("{} - {}", function.usage, function.description)].into_iter().chain(synonyms))
+    let function = functions::lookup(builtin).ok_or_else(|| {
+        error!(UndefinedFunction, "function {name} does not exist")
+            .suggest(name, functions::names())
+    })?;
+    let synonyms = (extended && !function.aliases.is_empty())
+        .then(|| format!("Synonyms: {}", function.aliases.join(", ")));
+    Rows::of_lines(
+        "tab_name",
+        [format!("{} - {}", function.usage, function.description)].into_iter().chain(synonyms),
+    )
 }
 
 fn kind(table: &Table) -> &'static str {

@@ -4,8 +4,8 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use sqlparser::tokenizer::Token;
 
-use super::{Alter, 
-    ColumnChange, Columns, Command, Comparison, DatabaseChange, Definition, Load, Place,
+use super::{
+    Alter, ColumnChange, Columns, Command, Comparison, DatabaseChange, Definition, Load, Place,
     StorageChange, TableChange,
 };
 use crate::error::Result;
@@ -46,7 +46,9 @@ impl Parser<'_> {
             }));
         }
         let change = self.table_change(is_view)?;
-        Ok(Command::Definition(Definition::Alter(Alter { name, is_view, if_exists, partition, change }.into())))
+        Ok(Command::Definition(Definition::Alter(
+            Alter { name, is_view, if_exists, partition, change }.into(),
+        )))
     }
 
     fn database_change(&mut self) -> Result<DatabaseChange> {
@@ -248,13 +250,9 @@ impl Parser<'_> {
             (self.table_or_view()?, self.name()?, None)
         };
         let change = TableChange::CommentOn { column, comment: comment(self)? };
-        Ok(Command::Definition(Definition::Alter(Alter {
-            name,
-            is_view,
-            if_exists: false,
-            partition: Vec::new(),
-            change,
-        }.into())))
+        Ok(Command::Definition(Definition::Alter(
+            Alter { name, is_view, if_exists: false, partition: Vec::new(), change }.into(),
+        )))
     }
 
     /// `[database.]table.column`.

@@ -38,7 +38,10 @@ pub enum SessionCommand {
         local: bool,
     },
     /// Without names, everything. `all` is PostgreSQL's RESET ALL, which covers `search_path` too.
-    Reset { names: Vec<String>, all: bool },
+    Reset {
+        names: Vec<String>,
+        all: bool,
+    },
     Use(Ident),
     Routine(RoutineCommand),
     DiscardAll,
@@ -119,48 +122,17 @@ pub enum CursorCommand {
 #[derive(Clone, Debug)]
 pub enum Definition {
     CreateDatabase(CreateDatabase),
-    AlterDatabase {
-        name: Ident,
-        change: DatabaseChange,
-    },
-    DropDatabase {
-        name: Ident,
-        if_exists: bool,
-        cascade: bool,
-    },
+    AlterDatabase { name: Ident, change: DatabaseChange },
+    DropDatabase { name: Ident, if_exists: bool, cascade: bool },
     CreateTable(Box<CreateTable>),
     CreateView(Box<CreateView>),
-    Drop {
-        names: Vec<Name>,
-        is_view: bool,
-        if_exists: bool,
-        purge: bool,
-    },
-    Truncate {
-        names: Vec<Name>,
-        partition: PartitionSpec,
-    },
+    Drop { names: Vec<Name>, is_view: bool, if_exists: bool, purge: bool },
+    Truncate { names: Vec<Name>, partition: PartitionSpec },
     Alter(Box<Alter>),
-    Repair {
-        name: Name,
-        add: bool,
-        drop: bool,
-        dry_run: bool,
-    },
-    Analyze {
-        name: Name,
-        partition: PartitionSpec,
-        columns: Vec<Ident>,
-        no_scan: bool,
-    },
-    CreateFunction {
-        name: Name,
-        class: String,
-    },
-    DropFunction {
-        name: Name,
-        if_exists: bool,
-    },
+    Repair { name: Name, add: bool, drop: bool, dry_run: bool },
+    Analyze { name: Name, partition: PartitionSpec, columns: Vec<Ident>, no_scan: bool },
+    CreateFunction { name: Name, class: String },
+    DropFunction { name: Name, if_exists: bool },
 }
 
 #[derive(Clone, Debug)]

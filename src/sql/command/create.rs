@@ -2,9 +2,9 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::{CreateDatabase, 
-    Buckets, ColumnDefinition, Columns, Command, Constraint, CreateTable, CreateView, Definition,
-    Properties, Rule, RoutineCommand, Skew, ViewQuery,
+use super::{
+    Buckets, ColumnDefinition, Columns, Command, Constraint, CreateDatabase, CreateTable,
+    CreateView, Definition, Properties, RoutineCommand, Rule, Skew, ViewQuery,
 };
 use crate::error::Result;
 use crate::sql::{Ident, Parser};

@@ -131,9 +131,18 @@ pub fn type_text(ty: &Type) -> String {
         Type::Map(key, value) => format!("map<{},{}>", type_text(key), type_text(value)),
         Type::Union(members) => format!("uniontype<{}>", members.iter().map(type_text).join(",")),
         Type::Struct(fields) => {
-            let is_plain = |name: &str| name.starts_with(char::is_alphabetic) && name.chars().all(|each| each.is_alphanumeric() || each == '_');
+            let is_plain = |name: &str| {
+                name.starts_with(char::is_alphabetic)
+                    && name.chars().all(|each| each.is_alphanumeric() || each == '_')
+            };
             let name = |name: &str| if is_plain(name) { name.to_owned() } else { quote_name(name) };
-            format!("struct<{}>", fields.iter().map(|field| format!("{}:{}", name(&field.name), type_text(&field.ty))).join(","))
+            format!(
+                "struct<{}>",
+                fields
+                    .iter()
+                    .map(|field| format!("{}:{}", name(&field.name), type_text(&field.ty)))
+                    .join(",")
+            )
         }
         _ => ty.to_string(),
     }

@@ -36,8 +36,11 @@ pub fn parse_raw(text: &str) -> Option<Command> {
             let names = names.into_iter().filter(|name| name != "-d" && !all).collect();
             Some(Command::Session(SessionCommand::Reset { names, all }))
         }
-        "add" => resources().map(|(is_jar, paths)| if is_jar { AddJars(paths) } else { AddFiles(paths) }.into()),
-        "delete" => resources().map(|(is_jar, paths)| if is_jar { DeleteJars(paths) } else { DeleteFiles(paths) }.into()),
+        "add" => resources()
+            .map(|(is_jar, paths)| if is_jar { AddJars(paths) } else { AddFiles(paths) }.into()),
+        "delete" => resources().map(|(is_jar, paths)| {
+            if is_jar { DeleteJars(paths) } else { DeleteFiles(paths) }.into()
+        }),
         "list" => resources().map(|(is_jar, _)| Command::Show(Show::Resources { is_jar })),
         "dfs" => Some(Command::Dfs(words(rest))),
         "source" => Some(Command::Source(rest.trim_matches(['\'', '"']).to_owned())),
