@@ -97,6 +97,13 @@ impl OpenFile {
         }
     }
 
+    /// Allocates no more than the file holds, whatever `length` a damaged file states.
+    pub fn read_at(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length.min(self.size + 1) as usize];
+        self.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+
     /// Reads on from `offset` to the end of the file.
     pub fn reader(&self, offset: u64) -> impl io::Read + Send + use<> {
         Sequential { file: self.clone(), offset }

@@ -9,11 +9,13 @@ use arrow::array::RecordBatch;
 use chrono_tz::Tz;
 use datafusion::physical_expr::PhysicalExpr;
 
+use super::orc::Orc;
+use super::parquet::Parquet;
 use super::{Codec, DataFile, OpenFile, Output, ReadReport, Storage, TextFormat};
-use crate::bail;
 use crate::error::Result;
 use crate::settings::Settings;
 use crate::types::Column;
+use crate::{bail, error};
 
 /// How many rows a reader aims to put in a batch.
 pub const BATCH_ROWS: usize = 8192;
@@ -50,6 +52,28 @@ pub struct WriteRequest {
     /// What `hive.exec.compress.output` asks for. Formats with settings of their own ignore it.
     pub codec: Option<Codec>,
     pub settings: Arc<Settings>,
+}
+
+impl WriteRequest {
+    /// A format's option: the table's property, or else the session's setting of that name.
+    pub fn option<'a>(&'a self, properties: &'a Properties, name: &str) -> Option<&'a str> {
+        properties.get(name).map(String::as_str).or_else(|| self.settings.get(name))
+    }
+
+    /// An option that counts bytes.
+    pub fn size_option(&self, properties: &Properties, name: &str) -> Result<Option<usize>> {
+        let parse = |text: &str| {
+            text.parse().map_err(|_| {
+                error!(InvalidParameterValue, "{name} must be a number of bytes, not \"{text}\"")
+            })
+        };
+        self.option(properties, name).map(parse).transpose()
+    }
+}
+
+/// Whether a property is `true`.
+pub(super) fn is_set(properties: &Properties, name: &str) -> bool {
+    properties.get(name).is_some_and(|text| text.eq_ignore_ascii_case("true"))
 }
 
 pub trait FileFormat: Debug + Send + Sync {
@@ -122,6 +146,8 @@ impl Format {
             ("LazySimpleSerDe" | "MetadataTypedColumnsetSerDe", "TextInputFormat") => {
                 Arc::new(TextFormat::new(&properties)?)
             }
+            ("OrcSerde", _) | (_, "OrcInputFormat") => Arc::new(Orc(properties)),
+            ("ParquetHiveSerDe", _) => Arc::new(Parquet(properties)),
             _ => bail!(
                 FeatureNotSupported,
                 "skep cannot read or write SerDe {} with input format {}",

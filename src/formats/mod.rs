@@ -2,10 +2,16 @@
 
 mod bucketing;
 mod codec;
+mod cursor;
+mod damage;
+mod evolve;
 mod file;
 mod format;
 mod lines;
+mod orc;
 mod output;
+mod parquet;
+mod prune;
 mod report;
 mod serde;
 pub mod text;
@@ -13,6 +19,7 @@ pub mod text;
 pub use self::bucketing::Bucketing;
 pub use self::codec::Codec;
 pub use self::file::{DataFile, OpenFile};
+use self::format::is_set;
 pub use self::format::{
     BATCH_ROWS, Batches, FileFormat, FileWriter, Format, Properties, ReadRequest, WriteRequest,
 };

@@ -391,8 +391,7 @@ impl Batch<'_> {
         if *self.ty == Type::Binary {
             return Ok(Arc::new(values));
         }
-        let decode = |_| values.iter().map(|bytes| bytes.map(raw_bytes::decode)).collect();
-        Ok(Arc::new(values.clone().to_string_view().unwrap_or_else(decode)))
+        Ok(Arc::new(raw_bytes::decode_array(&values)))
     }
 
     /// An ARRAY<STRING>.

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, Decimal128Array, Float64Array,
-    Int64Array, ListArray, PrimitiveArray, StringViewArray, StringViewBuilder, StructArray,
-    new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray,
+    PrimitiveArray, StringViewArray, StringViewBuilder, StructArray, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute;
@@ -83,6 +82,9 @@ fn to_text(array: &ArrayRef, from: &Type, zone: Tz) -> StringViewArray {
     if from.is_text() {
         return array.as_string_view().clone();
     }
+    if *from == Type::Binary {
+        return raw_bytes::decode_array(array.as_binary_view());
+    }
     let printer = Printer::new(array, from, zone);
     let mut builder = StringViewBuilder::with_capacity(array.len());
     let mut text = Vec::new();
@@ -150,9 +152,7 @@ fn from_text(texts: &StringViewArray, to: &Type, zone: Tz) -> Option<ArrayRef> {
         Type::Float => Arc::new(parse_all::<Float32Type>(texts, parse::float)),
         Type::Double => Arc::new(parse_all::<Float64Type>(texts, parse::double)),
         Type::Decimal(precision, scale) => nanos(&|text| parse::decimal(text, *precision, *scale)),
-        Type::Binary => Arc::new(
-            texts.iter().map(|text| Some(raw_bytes::encode(text?))).collect::<BinaryViewArray>(),
-        ),
+        Type::Binary => Arc::new(raw_bytes::encode_array(texts)),
         Type::Date => Arc::new(parse_all::<Date32Type>(texts, parse::date)),
         // `TimestampUtils.stringToTimestamp` ignores a zone, and settles for the date alone.
         Type::Timestamp => nanos(&|text| {

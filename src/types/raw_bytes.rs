@@ -5,6 +5,11 @@
 
 use std::borrow::Cow;
 
+use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, StringViewArray};
+
+/// In a view that holds its value, the bits that only a byte outside ASCII sets.
+const HIGH_BITS: u128 = u128::from_ne_bytes([0x80; 16]) << 32;
+
 const FIRST: u32 = 0x10_FF00;
 /// The first byte of every stand-in, and of no character in common use.
 pub const LEAD_BYTE: u8 = 0xF4;
@@ -37,4 +42,32 @@ pub fn encode(text: &str) -> Cow<'_, [u8]> {
         }
     }
     Cow::Owned(bytes)
+}
+
+/// [`decode`] for a whole array, which shares its buffers if every value is valid.
+#[expect(unsafe_code, reason = "Arrow's own check costs more than decoding a string column")]
+pub fn decode_array(values: &BinaryViewArray) -> StringViewArray {
+    let is_valid = |(row, view): (usize, &u128)| {
+        (*view as u32 <= MAX_INLINE_VIEW_LEN && view & HIGH_BITS == 0)
+            || values.value(row).is_ascii()
+            || str::from_utf8(values.value(row)).is_ok()
+    };
+    if values.views().iter().enumerate().all(is_valid) {
+        // SAFETY: every value was just checked.
+        return unsafe { values.clone().to_string_view_unchecked() };
+    }
+    values.iter().map(|bytes| bytes.map(decode)).collect()
+}
+
+/// [`encode`] for a whole array.
+pub fn encode_array(texts: &StringViewArray) -> BinaryViewArray {
+    let has_stand_in = |(row, view): (usize, &u128)| {
+        (*view as u32 > MAX_INLINE_VIEW_LEN || view & HIGH_BITS != 0)
+            && !texts.value(row).is_ascii()
+            && matches!(encode(texts.value(row)), Cow::Owned(_))
+    };
+    if texts.views().iter().enumerate().any(has_stand_in) {
+        return texts.iter().map(|text| text.map(encode)).collect();
+    }
+    texts.clone().to_binary_view()
 }

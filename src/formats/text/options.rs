@@ -2,7 +2,7 @@
 
 use crate::bail;
 use crate::error::Result;
-use crate::formats::Properties;
+use crate::formats::{Properties, is_set};
 use crate::types::Type;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,8 +25,7 @@ impl Delimiters {
                 .and_then(|text| parse_byte(text))
                 .unwrap_or(default)
         };
-        let flag =
-            |name: &str| properties.get(name).is_some_and(|text| text.eq_ignore_ascii_case("true"));
+        let flag = |name: &str| is_set(properties, name);
         if byte(&["line.delim"], b'\n') != b'\n' {
             bail!(FeatureNotSupported, "LINES TERMINATED BY supports only '\\n'");
         }

@@ -1,0 +1,65 @@
+//! Parquet, through the `parquet` crate.
+//!
+//! The crate cannot write INT96, and reads it only within the years 1677 to 2262. An INT96 is
+//! encoded exactly like a fixed array of 12 bytes, so the crate is told that it is one.
+
+mod import;
+mod read;
+mod write;
+
+use parquet::errors::ParquetError;
+
+use super::damage::{check_signature, footer_rows, guarded};
+use super::{
+    Batches, DataFile, FileFormat, FileWriter, OpenFile, Output, Properties, ReadRequest,
+    WriteRequest,
+};
+use crate::error::{Error, Result};
+
+const INT96_BYTES: i32 = 12;
+/// The Julian day number of 1970-01-01, by which an INT96 counts.
+const UNIX_EPOCH_DAY: i64 = 2_440_588;
+
+#[derive(Debug)]
+pub struct Parquet(pub Properties);
+
+impl FileFormat for Parquet {
+    fn name(&self) -> &'static str {
+        "Parquet"
+    }
+
+    fn is_splittable(&self, _: &DataFile) -> bool {
+        true
+    }
+
+    fn is_self_describing(&self) -> bool {
+        true
+    }
+
+    fn read(&self, file: OpenFile, request: ReadRequest) -> Result<Batches> {
+        guarded(file, |file| {
+            check_signature(&file, self.name(), &[b"PAR1"])?;
+            read::open(file, request, &self.0)
+        })
+    }
+
+    fn count_rows(&self, file: &DataFile) -> Option<u64> {
+        footer_rows(file, |file| {
+            Ok(read::footer(file)?.file_metadata().num_rows().max(0).cast_unsigned())
+        })
+    }
+
+    fn writer(&self, output: Output, request: &WriteRequest) -> Result<Box<dyn FileWriter>> {
+        Ok(Box::new(write::Writer::new(output, request, &self.0)?))
+    }
+
+    fn check(&self, file: &DataFile) -> Result<()> {
+        check_signature(&file.open()?, self.name(), &[b"PAR1"])
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        arrow::error::ArrowError::ExternalError(Box::new(error)).into()
+    }
+}
