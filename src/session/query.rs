@@ -66,7 +66,7 @@ impl Run<'_> {
 
     pub fn query(&mut self, query: &Query) -> Result<Rows> {
         let environment = self.environment()?;
-        let bound = bind::query(&environment, query)?;
+        let bound = bind::query_for_display(&environment, query)?;
         Ok(Rows::of_job(bound.columns, self.plan(bound.plan)?, environment.snapshot))
     }
 

@@ -274,7 +274,7 @@ impl Run<'_> {
     ) -> Result<(Vec<Type>, Option<Vec<Column>>)> {
         Ok(match statement {
             Statement::Query(query) => {
-                let bound = bind::query(&self.environment_as_is()?, query)?;
+                let bound = bind::query_for_display(&self.environment_as_is()?, query)?;
                 (bound.parameter_types, Some(bound.columns))
             }
             Statement::Insert(insert) => {
