@@ -1,0 +1,1 @@
+"""Benchmarks of skep beside its peers, with their results compared."""
