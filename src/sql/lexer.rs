@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Whitespace};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 use super::quotes::{
     Enclosed, Enclosure, enclosed_at, is_word_byte, undouble, unescape_hive, unescape_postgres,
@@ -68,7 +68,6 @@ const SYMBOLS: &[(&str, Token)] = &[
 ];
 
 /// The tokens of a statement, and the bytes of the text that each covers.
-/// Of the comments only hints are kept.
 pub(super) fn tokenize(
     text: &str,
     reading: Reading,
@@ -164,9 +163,6 @@ fn enclosed_token(text: &str, enclosed: Enclosed, reading: Reading) -> Result<Op
     }
     let inside = |open: usize, close: usize| &text[open..text.len() - close];
     Ok(Some(match enclosed.kind {
-        Enclosure::Comment if text.starts_with("/*+") => {
-            Token::Whitespace(Whitespace::MultiLineComment(inside(3, 2).to_owned()))
-        }
         Enclosure::Comment => return Ok(None),
         Enclosure::Escaped => Token::SingleQuotedString(unescape_postgres(inside(2, 1))?),
         Enclosure::Dollar(length) => Token::SingleQuotedString(inside(length, length).to_owned()),

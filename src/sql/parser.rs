@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use sqlparser::dialect::HiveDialect;
-use sqlparser::tokenizer::{Span, Token, Whitespace};
+use sqlparser::tokenizer::{Span, Token};
 
 use super::ast::{Ident, Name};
 use super::lexer::{Reading, tokenize};
@@ -198,7 +198,7 @@ impl<'a> Parser<'a> {
 
     /// A syntax error at the next token.
     pub fn expected(&self, what: &str) -> Error {
-        let error = match &self.text[self.next_range()] {
+        let error = match &self.text[self.ranges[self.position()].clone()] {
             "" => error!(SyntaxError, "syntax error at end of input: expected {what}"),
             found => error!(SyntaxError, "syntax error at or near \"{found}\": expected {what}"),
         };
@@ -388,10 +388,8 @@ impl<'a> Parser<'a> {
 
     /// The text of a `/*+ ... */` right after the last token.
     pub(super) fn hint(&self) -> Option<&str> {
-        match &self.cursor.token_at(self.position()).token {
-            Token::Whitespace(Whitespace::MultiLineComment(text)) => Some(text),
-            _ => None,
-        }
+        let last = self.ranges.get(self.position().checked_sub(1)?)?;
+        Some(self.text[last.end..].trim_start().strip_prefix("/*+")?.split_once("*/")?.0)
     }
 
     pub(super) fn has_double_quotes(&mut self) -> bool {
@@ -407,12 +405,5 @@ impl<'a> Parser<'a> {
         let found = !self.at(Token::EOF);
         self.rewind(start);
         found
-    }
-
-    fn next_range(&self) -> Range<usize> {
-        let is_hint =
-            |&index: &usize| matches!(self.cursor.token_at(index).token, Token::Whitespace(_));
-        let index = (self.position()..self.ranges.len()).find(|index| !is_hint(index));
-        index.map_or(0..0, |index| self.ranges[index].clone())
     }
 }
