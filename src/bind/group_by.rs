@@ -1,5 +1,6 @@
 //! GROUP BY, grouping sets and aggregate calls.
 
+use std::collections::HashMap;
 use std::mem;
 
 use arrow::datatypes::DataType;
@@ -8,8 +9,8 @@ use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, cast, 
 use itertools::Itertools;
 
 use super::call::Callee;
-use super::relation::{aggregate, project, read};
-use super::scope::{Term, outer_reference, path};
+use super::relation::{Field, aggregate, is_named, project, read};
+use super::scope::{Frame, Term, outer_reference, path};
 use super::step::Step;
 use super::{Binder, literal};
 use crate::error::{Error, Result};
@@ -18,14 +19,16 @@ use crate::sql::ast::{self, Call, ExprKind};
 use crate::types::{Column, Type, Typed};
 use crate::{bail, error, functions};
 
-/// `grouping__id` is a BIGINT, and DataFusion needs a few bits to tell repeated sets apart.
-const MAX_SET_KEYS: usize = 52;
+/// `grouping__id` is a BIGINT with a bit for each.
+const MAX_SET_KEYS: usize = 63;
 
 /// The aggregation of one SELECT. It grows as the expressions above it are bound.
 #[derive(Default)]
 pub(super) struct Grouping {
     /// Each key, and its column above the aggregation.
     pub keys: Vec<(Term, Column)>,
+    /// For each key that is a column of the input, its column above the aggregation.
+    plain_keys: HashMap<Column, Column>,
     sets: Option<Sets>,
     /// Each call, aliased, with the value that it gives.
     calls: Vec<(Expr, Column)>,
@@ -54,8 +57,19 @@ impl Sets {
 }
 
 impl Grouping {
-    pub fn distinct(keys: Vec<(Term, Column)>) -> Self {
-        Self { keys, is_distinct: true, ..Self::default() }
+    fn new(frame: &Frame, keys: Vec<(Term, Column)>) -> Self {
+        let plain = |(term, key): &(Term, Column)| {
+            Some((frame.field_of(term)?.column.clone(), key.clone()))
+        };
+        Self { plain_keys: keys.iter().filter_map(plain).collect(), keys, ..Self::default() }
+    }
+
+    pub fn distinct(frame: &Frame, keys: Vec<(Term, Column)>) -> Self {
+        Self { is_distinct: true, ..Self::new(frame, keys) }
+    }
+
+    pub fn key_for(&self, field: &Field) -> Option<&Column> {
+        self.plain_keys.get(&field.column)
     }
 
     pub fn not_a_key(&self, name: &str) -> Error {
@@ -141,14 +155,18 @@ impl Binder<'_> {
             let (inputs, outputs) = (copies(&columns), copies(&columns));
             let copied = columns.iter().zip(&inputs).map(|(from, to)| read(from).alias(&to.name));
             self.frame.steps.push(Step::Compute(copied.collect()));
-            let members =
-                members.into_iter().map(|set| set.into_iter().unique().collect()).collect();
+            // Hive takes a set that is given twice only once.
+            let members = members
+                .into_iter()
+                .map(|set| set.into_iter().sorted().dedup().collect())
+                .unique()
+                .collect();
             sets = Some(Sets { inputs, members, id: self.new_column("grouping_id", Type::BigInt) });
             columns = outputs;
         }
         let (keys, steps) =
             (terms.into_iter().zip(columns).collect(), mem::take(&mut self.frame.steps));
-        self.frame.grouping = Some(Grouping { keys, sets, steps, ..Grouping::default() });
+        self.frame.grouping = Some(Grouping { sets, steps, ..Grouping::new(&self.frame, keys) });
         Ok(())
     }
 
@@ -156,7 +174,7 @@ impl Binder<'_> {
     fn key_term(&self, key: &ast::Expr, items: &[(String, Term)], positions: bool) -> Result<Term> {
         let item = match &key.kind {
             ExprKind::Name(name) if !self.frame.knows(&[name]) => {
-                items.iter().find(|(alias, _)| super::relation::is_named(alias, name))
+                items.iter().find(|(alias, _)| is_named(alias, name))
             }
             _ if positions => item_at(key, items)?,
             _ => None,
@@ -299,9 +317,7 @@ impl Binder<'_> {
         };
         let used = sets.used();
         let (plan, id) = if used.is_empty() {
-            let each =
-                std::iter::repeat_n(aggregate(input, Vec::new(), calls)?, sets.members.len());
-            (super::relation::union(each.collect())?, lit(0_i64))
+            (aggregate(input, Vec::new(), calls)?, lit(0_i64))
         } else {
             let members = sets
                 .members

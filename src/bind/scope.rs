@@ -97,6 +97,13 @@ impl Frame {
         if found.iter().map(|field| &field.column.name).all_equal() {
             return Ok(found.pop());
         }
+        // Above GROUP BY, Hive sees only the keys.
+        let is_key = |field: &&&Field| {
+            self.grouping.as_ref().is_some_and(|grouping| grouping.key_for(field).is_some())
+        };
+        if let Ok(key) = found.iter().filter(is_key).exactly_one() {
+            return Ok(Some(key));
+        }
         let error = error!(AmbiguousColumn, "column {} is ambiguous", name.name).at(name.span);
         let tables = found.iter().filter_map(|field| field.table.as_ref()).unique().collect_vec();
         Err(match tables.len() {
@@ -135,12 +142,10 @@ impl Frame {
     /// The column that holds `field` where expressions now stand: above GROUP BY, its key.
     pub fn column_of<'a>(&'a self, field: &'a Field, span: Span) -> Result<&'a Column> {
         let Some(grouping) = &self.grouping else { return Ok(&field.column) };
-        let is_field = |term| self.field_of(term).is_some_and(|own| own.column == field.column);
-        let key = grouping.keys.iter().find(|(term, _)| is_field(term));
-        key.map(|(_, column)| column).ok_or_else(|| grouping.not_a_key(&field.name).at(span))
+        grouping.key_for(field).ok_or_else(|| grouping.not_a_key(&field.name).at(span))
     }
 
-    fn field_of<'a>(&'a self, term: &'a Term) -> Option<&'a Field> {
+    pub fn field_of<'a>(&'a self, term: &'a Term) -> Option<&'a Field> {
         match term {
             Term::Syntax(expr) => self.field_named(expr),
             Term::Input(field, _) => Some(field),

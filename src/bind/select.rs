@@ -74,9 +74,9 @@ impl Binder<'_> {
             self.start_grouping(select.group_by.as_ref(), &items, positions)?;
         }
         if let Some(having) = &select.having {
+            // As in Hive, the aliases stay visible to the select list itself.
             self.frame.aliases.clone_from(&items);
             self.restrict(having)?;
-            self.frame.aliases.clear();
         }
 
         self.frame.allows_windows = true;
@@ -92,7 +92,7 @@ impl Binder<'_> {
             let columns = fields.iter().map(|field| field.column.clone());
             self.frame.steps.push(Step::Distinct(columns.clone().unique().collect()));
             let keys = items.into_iter().map(|(_, term)| term).zip(columns).collect();
-            grouping = self.frame.grouping.replace(Grouping::distinct(keys));
+            grouping = self.frame.grouping.replace(Grouping::distinct(&self.frame, keys));
         }
         self.frame.aliases_first = true;
         let ordering = if select.transform.is_some() {

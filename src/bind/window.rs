@@ -201,10 +201,18 @@ impl Binder<'_> {
         ) {
             bail!(WindowingError, "the window frame ends before it starts");
         }
+        // `StringValueBoundaryScanner` finds any two different strings too far apart.
+        let has_no_distance = !frame.rows
+            && order_by.iter().all(|key| key.value.ty.is_text() || key.value.ty == Type::Boolean);
         let has_offset =
             |bound: &FrameBound| matches!(bound, Preceding(Some(_)) | Following(Some(_)));
         let distance = match order_by {
-            _ if frame.rows || !(has_offset(&frame.start) || has_offset(&frame.end)) => None,
+            _ if frame.rows
+                || has_no_distance
+                || !(has_offset(&frame.start) || has_offset(&frame.end)) =>
+            {
+                None
+            }
             [key] => Some(self.measurable(&mut key.value)?),
             _ => bail!(WindowingError, "RANGE with an offset needs exactly one ORDER BY key"),
         };
@@ -214,6 +222,9 @@ impl Binder<'_> {
             (None, None) => Ok(ScalarValue::UInt64(None)),
         };
         let mut bound = |bound: &FrameBound| match bound {
+            Preceding(Some(_)) | Following(Some(_)) if has_no_distance => {
+                Ok(WindowFrameBound::CurrentRow)
+            }
             Preceding(rows) => offset(rows).map(WindowFrameBound::Preceding),
             CurrentRow => Ok(WindowFrameBound::CurrentRow),
             Following(rows) => offset(rows).map(WindowFrameBound::Following),

@@ -20,12 +20,12 @@ use tokio::sync::mpsc::Sender;
 
 use super::operator::columns_at;
 use super::{Batches, Operator, Run, batch_of};
-use crate::bail;
 use crate::error::Result;
 use crate::formats::text::{Delimiters, Encoder, RowDecoder, line_bytes};
 use crate::formats::{Format, Properties, Storage};
 use crate::settings::Settings;
 use crate::types::{Column, Type};
+use crate::{bail, error};
 
 /// The only variables that a program inherits. Any other may be a secret.
 const INHERITED: [&str; 8] =
@@ -110,16 +110,24 @@ impl ScriptExec {
         sink: &Sink,
         run: &Run,
     ) -> Result<()> {
-        let mut command = Command::new("/bin/sh");
-        command.arg("-c").arg(&self.script.command).env_clear().process_group(0).kill_on_drop(true);
+        let mut words = split_command(&self.script.command).into_iter();
+        let program = words.next().unwrap_or_default();
+        let mut command = Command::new(&program);
+        command.args(words).env_clear().process_group(0).kill_on_drop(true);
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         if let Some(directory) = &self.directory {
             let mut path = std::env::var_os("PATH").unwrap_or_default();
             path.extend([":".as_ref(), directory.as_os_str()]);
             command.current_dir(directory).env("PATH", path);
         }
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(|cause| {
+            error!(
+                ExternalRoutineException,
+                "cannot start the TRANSFORM program \"{program}\": {cause}"
+            )
+            .hint("The command does not go through a shell. For pipes, write sh -c \"...\".")
+        })?;
         let mut group = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -186,6 +194,21 @@ impl ScriptExec {
         }
         Ok(())
     }
+}
+
+/// Hive's `ScriptOperator.splitArgs`: a space outside quotes ends a word, and the quotes go.
+fn split_command(command: &str) -> Vec<String> {
+    let (mut words, mut word, mut open) = (Vec::new(), None::<String>, None);
+    for character in command.chars() {
+        match (character, open) {
+            (' ', None) => words.extend(word.take()),
+            ('\'' | '"', None) => (open, word) = (Some(character), Some(word.unwrap_or_default())),
+            _ if open == Some(character) => open = None,
+            _ => word.get_or_insert_default().push(character),
+        }
+    }
+    words.extend(word);
+    words
 }
 
 impl Operator for ScriptExec {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, BooleanArray, BooleanBuilder,
     ListBuilder, NullBufferBuilder, PrimitiveArray, StringViewArray, StringViewBuilder,
-    UInt32Array,
+    UInt32Array, new_null_array,
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute;
@@ -112,8 +112,15 @@ impl ScalarUDFImpl for Kernel {
         let is_scalar = |arg: &ColumnarValue| matches!(arg, ColumnarValue::Scalar(_));
         let once =
             self.signature.volatility != Volatility::Volatile && call.args.iter().all(is_scalar);
+        // To see whether a condition rejects NULL, the optimizer runs it on a column without a type.
+        let typed = |(arg, (ty, _)): (&ColumnarValue, &(Type, _))| {
+            arg.to_array(1).map(|array| match array.data_type() {
+                DataType::Null => new_null_array(&ty.storage(), array.len()),
+                _ => array,
+            })
+        };
         let arrays: Vec<_> =
-            call.args.iter().map(|arg| arg.to_array(1)).collect::<Result<_, _>>()?;
+            call.args.iter().zip(&self.identity.args).map(typed).collect::<Result<_, _>>()?;
         let rows = if once { 1 } else { call.number_rows };
         let operands: Vec<_> = std::iter::zip(&arrays, &call.args)
             .map(|(array, arg)| Operand::new(array, is_scalar(arg)))

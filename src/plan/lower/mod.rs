@@ -289,7 +289,9 @@ impl Lowering<'_> {
         };
         let mut lowered = self.lower(&limit.input)?;
         if skip > 0 || fetch.is_some() {
-            self.sort_for_reader(&mut lowered, fetch.map(|fetch| fetch.saturating_add(skip)))?;
+            // DataFusion's sort cannot keep no rows.
+            let kept = fetch.map(|fetch| fetch.saturating_add(skip).max(1));
+            self.sort_for_reader(&mut lowered, kept)?;
             lowered.node.push(Op::Limit { skip, fetch });
             // In Hive, the rows of a LIMIT pass through one reducer.
             lowered.arrangement = lowered.arrangement.map(Arrangement::on_one_reducer);

@@ -27,8 +27,14 @@ impl Lowering<'_> {
         );
         let mut frames: Vec<Vec<(Name, WindowFunction)>> = Vec::new();
         for call in calls {
-            let Expr::WindowFunction(call) = call else {
-                bail!(Internal, "{call} is not a window function")
+            let call = match call {
+                Expr::WindowFunction(call) => call,
+                // The optimizer has found the same call twice, and computed it below.
+                Expr::Column(computed) => {
+                    lowered.columns.push(computed.name);
+                    continue;
+                }
+                _ => bail!(Internal, "{call} is not a window function"),
             };
             let name = self.name(call.fun.name());
             lowered.columns.push(name.clone());
