@@ -118,6 +118,9 @@ impl Binder<'_> {
             over.partition_by.into_iter().map(|key| key.expr).unique().collect();
         function.params.order_by = over.order_by.into_iter().map(sort).collect();
         function.params.window_frame = over.frame;
+        if let Some(column) = self.same_window(&function) {
+            return column;
+        }
         let column = self.new_column(name, ty);
         let call = WindowCall { function, column: column.clone() };
         match self.window_step_for(&call.function.params) {
@@ -125,6 +128,15 @@ impl Binder<'_> {
             None => self.frame.steps.push(Step::Window(vec![call])),
         }
         column
+    }
+
+    /// The column of an earlier, equal call, as when QUALIFY repeats an item of the select list.
+    fn same_window(&self, function: &WindowFunction) -> Option<Column> {
+        let steps =
+            self.frame.steps.iter().rev().take_while(|step| !matches!(step, Step::Distinct(_)));
+        let mut calls = steps
+            .flat_map(|step| if let Step::Window(calls) = step { calls.as_slice() } else { &[] });
+        calls.find(|call| call.function == *function).map(|call| call.column.clone())
     }
 
     /// An earlier step that sorts the same way, and that a call can join because it reads nothing

@@ -147,7 +147,7 @@ impl Lowering<'_> {
         match plan {
             LogicalPlan::Projection(projection) => {
                 let (mut lowered, exprs) = self.lower_with(&projection.input, &projection.expr)?;
-                lowered.columns = self.compute(&mut lowered.node, exprs);
+                lowered.columns = self.with_windows(&mut lowered, exprs);
                 Ok(lowered)
             }
             LogicalPlan::Filter(filter) => self.filter(filter),

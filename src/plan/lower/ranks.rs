@@ -7,7 +7,6 @@ use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, Operator};
 use itertools::Itertools;
 
 use super::{Lowered, Lowering};
-use crate::bail;
 use crate::error::Result;
 use crate::exec::Ranking;
 use crate::plan::explain;
@@ -20,24 +19,31 @@ const MOST_ROWS_PER_KEY: u64 = 100_000;
 impl Lowering<'_> {
     pub(super) fn window(&mut self, window: &logical::Window) -> Result<Lowered> {
         let (mut lowered, calls) = self.lower_with(&window.input, &window.window_expr)?;
+        let names = self.with_windows(&mut lowered, calls);
+        lowered.columns.extend(names);
+        Ok(lowered)
+    }
+
+    /// Gives each expression a column. The optimizer moves a window call that comes twice into a
+    /// projection, and leaves columns in its place, so either node may hold either kind.
+    pub(super) fn with_windows(&mut self, lowered: &mut Lowered, exprs: Vec<Expr>) -> Vec<Name> {
+        if !exprs.iter().any(|expr| matches!(expr, Expr::WindowFunction(_))) {
+            return self.compute(&mut lowered.node, exprs);
+        }
         let ties = lowered.visible_order();
         self.forget_order(
-            &mut lowered,
+            lowered,
             "the window sorts the rows itself, and it only settles ties there",
         );
         let mut frames: Vec<Vec<(Name, WindowFunction)>> = Vec::new();
-        for call in calls {
-            let call = match call {
-                Expr::WindowFunction(call) => call,
-                // The optimizer has found the same call twice, and computed it below.
-                Expr::Column(computed) => {
-                    lowered.columns.push(computed.name);
-                    continue;
-                }
-                _ => bail!(Internal, "{call} is not a window function"),
+        let mut names = Vec::new();
+        for expr in exprs {
+            let Expr::WindowFunction(call) = expr else {
+                names.extend(self.compute(&mut lowered.node, [expr]));
+                continue;
             };
             let name = self.name(call.fun.name());
-            lowered.columns.push(name.clone());
+            names.push(name.clone());
             let is_alike = |calls: &&mut Vec<(Name, WindowFunction)>| {
                 let (mine, theirs) = (&call.params, &calls[0].1.params);
                 mine.partition_by == theirs.partition_by && mine.order_by == theirs.order_by
@@ -74,7 +80,7 @@ impl Lowering<'_> {
                 calls,
             });
         }
-        Ok(lowered)
+        names
     }
 
     /// If a condition bounds the rank that `lowered` ends with, finds the rows within the bound by
