@@ -36,6 +36,7 @@ use crate::error;
 use crate::error::Result;
 use crate::formats::text::{LineRequest, TextExtras, TextReader};
 use crate::formats::{Batches, DataFile, Format, ReadReport, ReadRequest};
+use crate::settings::Settings;
 use crate::types::{Column, Type, cast};
 
 /// The low bits of a position: a byte offset in a text file, or else a row number in the split.
@@ -55,6 +56,7 @@ pub struct Scan {
     /// Columns that an earlier pass over the same rows has read.
     pub reported: Vec<usize>,
     pub zone: Tz,
+    pub settings: Arc<Settings>,
     pub tracker: Arc<Tracker>,
 }
 
@@ -213,6 +215,7 @@ impl SplitReader {
             range: range.clone(),
             filter: scan.filter.clone().filter(|_| same_types && scan.rows_per_split.is_none()),
             zone: scan.zone,
+            settings: scan.settings.clone(),
             report: scan.tracker.report.clone(),
         };
         let (has_places, has_lines) = (extras.offsets, extras.line.is_some());

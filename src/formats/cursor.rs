@@ -45,6 +45,24 @@ impl<'a> Cursor<'a> {
         Err(damaged("a number is too long"))
     }
 
+    /// Hadoop's `WritableUtils.readVLong`: a small number in one byte, or a byte that gives the
+    /// sign and length of those that follow.
+    #[inline]
+    pub fn vlong(&mut self) -> Result<i64> {
+        Ok(match self.byte()?.cast_signed() {
+            small @ -112.. => small.into(),
+            first @ -120.. => self.big_endian((-112 - first) as usize)?.cast_signed(),
+            first => !self.big_endian((-120 - first) as usize)?.cast_signed(),
+        })
+    }
+
+    /// Bytes after their length as a [`vlong`](Self::vlong), which is how Hadoop writes `Text`.
+    #[inline]
+    pub fn text(&mut self) -> Result<&'a [u8]> {
+        let length = length(self.vlong()?)?;
+        self.take(length)
+    }
+
     #[inline]
     pub fn signed_varint(&mut self) -> Result<i64> {
         self.varint().map(unzigzag)
@@ -73,6 +91,25 @@ where
         value >>= 7;
     }
     out.push(value as u8);
+}
+
+/// The inverse of [`Cursor::text`].
+pub fn write_text(bytes: &[u8], out: &mut Vec<u8>) {
+    write_vlong(bytes.len(), out);
+    out.extend_from_slice(bytes);
+}
+
+/// The inverse of [`Cursor::vlong`], for a count.
+pub fn write_vlong(count: usize, out: &mut Vec<u8>) {
+    let length = (count.max(1).ilog2() / 8 + 1) as usize;
+    out.extend((count > 127).then(|| (-112 - length as i8).cast_unsigned()));
+    out.extend_from_slice(&(count as u64).to_be_bytes()[8 - length..]);
+}
+
+/// A signed big-endian number, as Java's `BigInteger` stores one, if it fits.
+pub fn big_integer(bytes: &[u8]) -> Option<i128> {
+    let sign = -i128::from(bytes.first()? >> 7);
+    bytes.iter().try_fold(sign, |value, byte| Some(value.checked_mul(256)? | i128::from(*byte)))
 }
 
 /// A length that a file states.

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions, StructArray,
-    new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
 use arrow::compute;
 use arrow::datatypes::{Date32Type, Decimal128Type};
 use chrono_tz::Tz;
@@ -13,7 +10,7 @@ use chrono_tz::Tz;
 use super::ReadRequest;
 use crate::error::Result;
 use crate::types::calendar::{Civil, day_of, midnight};
-use crate::types::{self, Column, Type, is_castable, storage_fields, storage_schema};
+use crate::types::{self, Column, Type, is_castable, storage_fields};
 use crate::{bail, error};
 
 /// How one file's values are read.
@@ -53,12 +50,7 @@ impl Evolution {
                     .map_err(|error| error.within(format_args!("column {name}"))),
                 None => Ok(new_null_array(&ty.storage(), rows)),
             });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(
-            storage_schema(&columns),
-            arrays.collect::<Result<_>>()?,
-            &options,
-        )?)
+        request.batch(arrays.collect::<Result<_>>()?, rows)
     }
 
     pub fn apply(&self, array: &ArrayRef, from: &Type, to: &Type) -> Result<ArrayRef> {

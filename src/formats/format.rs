@@ -5,16 +5,20 @@ use std::fmt::Debug;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use chrono_tz::Tz;
 use datafusion::physical_expr::PhysicalExpr;
 
+use super::avro::Avro;
 use super::orc::Orc;
 use super::parquet::Parquet;
+use super::rcfile::RcFile;
+use super::records::Records;
+use super::text::Delimiters;
 use super::{Codec, DataFile, OpenFile, Output, ReadReport, Storage, TextFormat};
 use crate::error::Result;
 use crate::settings::Settings;
-use crate::types::Column;
+use crate::types::{Column, Type, storage_schema};
 use crate::{bail, error};
 
 /// How many rows a reader aims to put in a batch.
@@ -36,10 +40,27 @@ pub struct ReadRequest {
     /// out the same ones whatever the projection.
     pub filter: Option<Arc<dyn PhysicalExpr>>,
     pub zone: Tz,
+    pub settings: Arc<Settings>,
     pub report: Arc<ReadReport>,
 }
 
 impl ReadRequest {
+    /// Whether an option is on, as the table's property or else as the session's setting.
+    pub fn is_set(&self, properties: &Properties, name: &str) -> bool {
+        is_set(properties, name)
+            || (!properties.contains_key(name) && self.settings.flag(name, false))
+    }
+
+    /// A batch of the projected columns.
+    pub fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(
+            storage_schema(&self.projected_columns()),
+            arrays,
+            &options,
+        )?)
+    }
+
     pub fn projected_columns(&self) -> Vec<Column> {
         self.projection.iter().map(|&index| self.columns[index].clone()).collect()
     }
@@ -111,6 +132,11 @@ pub trait FileFormat: Debug + Send + Sync {
         Ok(None)
     }
 
+    /// The type that a column gets when it is declared with `ty`.
+    fn stored_type(&self, ty: &Type) -> Result<Type> {
+        Ok(ty.clone())
+    }
+
     /// Delimited text can pass lines from file to file without parsing them.
     fn as_text(&self) -> Option<&TextFormat> {
         None
@@ -148,6 +174,14 @@ impl Format {
             }
             ("OrcSerde", _) | (_, "OrcInputFormat") => Arc::new(Orc(properties)),
             ("ParquetHiveSerDe", _) => Arc::new(Parquet(properties)),
+            ("AvroSerDe", _) => Arc::new(Avro::new(properties)?),
+            ("LazyBinaryColumnarSerDe", "RCFileInputFormat") => Arc::new(RcFile::Binary),
+            ("ColumnarSerDe", "RCFileInputFormat") => {
+                Arc::new(RcFile::Text(Arc::new(Delimiters::new(&properties)?)))
+            }
+            (serde, input) if let Some(format) = Records::new(serde, input, &properties)? => {
+                Arc::new(format)
+            }
             _ => bail!(
                 FeatureNotSupported,
                 "skep cannot read or write SerDe {} with input format {}",

@@ -1,6 +1,8 @@
 //! Bytes to Arrow and back, a module per format.
 
+mod avro;
 mod bucketing;
+mod builder;
 mod codec;
 mod cursor;
 mod damage;
@@ -12,8 +14,12 @@ mod orc;
 mod output;
 mod parquet;
 mod prune;
+mod rcfile;
+mod records;
 mod report;
+mod sequence;
 mod serde;
+mod synced;
 pub mod text;
 
 pub use self::bucketing::Bucketing;

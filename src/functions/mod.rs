@@ -21,7 +21,6 @@ use chrono_tz::Tz;
 
 pub use aggregate::{Aggregate, depends_on_order};
 pub use constant::{constant, literal, narrow_constant};
-pub use java::regex::JavaRegex;
 pub use registry::{Function, Kind, all, for_class, lookup, names, reference};
 pub use scalar::collection::field;
 pub use scalar::conversion::cast;

@@ -3,8 +3,11 @@
 pub mod calendar;
 mod cast;
 mod coerce;
+pub mod date_pattern;
 pub mod decimal;
 mod hash;
+pub mod java_regex;
+pub mod json;
 mod name;
 pub mod parse;
 mod postgres;

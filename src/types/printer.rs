@@ -118,13 +118,19 @@ impl Printer {
             Values::Months(values) => print::interval_year_month(values[row], out),
             Values::Duration(values) => print::interval_day_time(values[row], out),
             Values::Array(..) | Values::Map(..) | Values::Struct(_) | Values::Union(..) => {
-                self.write_json(row, out);
+                self.write_nested(row, false, out);
             }
         }
     }
 
-    /// Appends the value at `row` as it looks inside a nested value.
+    /// Appends the value at `row` as valid JSON.
     pub fn write_json(&self, row: usize, out: &mut Vec<u8>) {
+        self.write_nested(row, true, out);
+    }
+
+    /// Appends a value as it looks inside a nested one. Hive leaves some keys and values unquoted
+    /// that must be quoted if it `is_json`.
+    fn write_nested(&self, row: usize, is_json: bool, out: &mut Vec<u8>) {
         if self.is_null(row) {
             return out.extend_from_slice(b"null");
         }
@@ -132,23 +138,30 @@ impl Printer {
             |offsets: &OffsetBuffer<i32>| offsets[row] as usize..offsets[row + 1] as usize;
         match &self.values {
             Values::Array(offsets, elements) => {
-                enclose(*b"[]", entries(offsets), out, |at, out| elements.write_json(at, out));
+                enclose(*b"[]", entries(offsets), out, |at, out| {
+                    elements.write_nested(at, is_json, out)
+                });
             }
             Values::Map(offsets, sides) => enclose(*b"{}", entries(offsets), out, |at, out| {
-                sides[0].write_json(at, out);
+                if is_json {
+                    sides[0].write_quoted(at, out)
+                } else {
+                    sides[0].write_nested(at, false, out)
+                }
                 out.push(b':');
-                sides[1].write_json(at, out);
+                sides[1].write_nested(at, is_json, out);
             }),
             Values::Struct(fields) => enclose(*b"{}", fields, out, |(name, field), out| {
                 quote(name.as_bytes(), out);
                 out.push(b':');
-                field.write_json(row, out);
+                field.write_nested(row, is_json, out);
             }),
             Values::Union(tags, members) => {
                 enclose(*b"{}", members.get(tags[row] as usize), out, |member, out| {
+                    out.extend(is_json.then_some(b'"'));
                     print::integer(tags[row], out);
-                    out.push(b':');
-                    member.write_json(row, out);
+                    out.extend_from_slice(if is_json { b"\":" } else { b":" });
+                    member.write_nested(row, is_json, out);
                 });
             }
             Values::Decimal(values, scale) => {
@@ -161,13 +174,22 @@ impl Printer {
             | Values::Timestamp(_)
             | Values::Instant(..)
             | Values::Months(_)
-            | Values::Duration(_) => {
-                let mut text = Vec::new();
-                self.write(row, &mut text);
-                quote(&text, out);
+            | Values::Duration(_) => self.write_quoted(row, out),
+            Values::Binary(_) if is_json => self.write_quoted(row, out),
+            Values::Float(values) if is_json && !values[row].is_finite() => {
+                self.write_quoted(row, out)
+            }
+            Values::Double(values) if is_json && !values[row].is_finite() => {
+                self.write_quoted(row, out)
             }
             _ => self.write(row, out),
         }
+    }
+
+    fn write_quoted(&self, row: usize, out: &mut Vec<u8>) {
+        let mut text = Vec::new();
+        self.write(row, &mut text);
+        quote(&text, out);
     }
 }
 

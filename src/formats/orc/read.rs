@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::formats::damage::damaged;
 use crate::formats::evolve::{Evolution, find_column};
 use crate::formats::prune::may_match;
-use crate::formats::{BATCH_ROWS, OpenFile, Properties, ReadRequest, is_set};
+use crate::formats::{BATCH_ROWS, OpenFile, Properties, ReadRequest};
 use crate::types::Type;
 
 /// What the end of a file says.
@@ -91,8 +91,8 @@ impl Reader {
         let is_made_up = |name: &str| {
             name.strip_prefix("_col").is_some_and(|number| number.parse::<u32>().is_ok())
         };
-        let by_position =
-            is_set(properties, "orc.force.positional.evolution") || names.clone().all(is_made_up);
+        let by_position = request.is_set(properties, "orc.force.positional.evolution")
+            || names.clone().all(is_made_up);
         let node_of = |column: usize| {
             root.children.get(if by_position {
                 column

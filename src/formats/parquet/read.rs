@@ -26,7 +26,7 @@ use super::import::{INT96_ID, TEXT_ID, import};
 use crate::error::Result;
 use crate::formats::evolve::{Evolution, find_column};
 use crate::formats::prune::{Bounds, may_match};
-use crate::formats::{BATCH_ROWS, OpenFile, Properties, ReadRequest, is_set};
+use crate::formats::{BATCH_ROWS, OpenFile, Properties, ReadRequest};
 
 impl Length for OpenFile {
     fn len(&self) -> u64 {
@@ -165,7 +165,7 @@ pub fn open(
     let evolution = evolution(footer.file_metadata(), request.zone);
     let metadata = prepare(footer)?;
     let (fields, by_position) =
-        (metadata.schema().fields(), is_set(properties, "parquet.column.index.access"));
+        (metadata.schema().fields(), request.is_set(properties, "parquet.column.index.access"));
     let root_of = |column: usize| match by_position {
         true => Some(column).filter(|column| *column < fields.len()),
         false => find_column(

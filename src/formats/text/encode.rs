@@ -30,6 +30,8 @@ pub struct Encoder {
     /// Whether to refuse a value that would not read back. A program that is fed the lines has
     /// its own idea of them.
     strict: bool,
+    /// Whether a row must fit on a line.
+    is_line: bool,
 }
 
 /// Why a value cannot be written.
@@ -40,13 +42,19 @@ enum Unfit {
 
 impl Encoder {
     pub fn new(columns: Arc<[Column]>, delimiters: Arc<Delimiters>, zone: Tz) -> Self {
-        Self { columns, delimiters, zone, strict: true }
+        Self { columns, delimiters, zone, strict: true, is_line: true }
     }
 
     /// Writes every value as it is, as Hive does for TRANSFORM.
     #[must_use]
     pub fn unchecked(self) -> Self {
         Self { strict: false, ..self }
+    }
+
+    /// Lets values hold line breaks, for a container that knows where each row ends.
+    #[must_use]
+    pub fn framed(self) -> Self {
+        Self { is_line: false, ..self }
     }
 
     pub fn encode(&self, arrays: &[ArrayRef], rows: usize) -> Result<Lines> {
@@ -223,7 +231,7 @@ impl Encoder {
         // Hive escapes the three declared separators at every level.
         let declared = if escape.is_some() { &self.delimiters.separators[..3] } else { &[] };
         let is_special = |byte: &u8| {
-            matches!(byte, b'\n' | b'\r')
+            (self.is_line && matches!(byte, b'\n' | b'\r'))
                 || Some(*byte) == escape
                 || outer.contains(byte)
                 || declared.contains(byte)

@@ -4,7 +4,6 @@ use datafusion::logical_expr::lit;
 
 use crate::error::Result;
 use crate::functions::call::{Call, Compiled};
-use crate::functions::java::date_pattern::{DatePattern, WEEKDAYS};
 use crate::functions::registry::family;
 use crate::functions::{cast, constant};
 use crate::types::Type::{BigInt, Date, Int, Timestamp, TimestampLocalTz};
@@ -12,6 +11,7 @@ use crate::types::calendar::{
     Civil, NANOS_PER_DAY, NANOS_PER_SECOND, SECONDS_PER_DAY, Zone, day_of, midnight, split_seconds,
     weekday,
 };
+use crate::types::date_pattern::{DatePattern, WEEKDAYS};
 use crate::types::{Type, Typed, print};
 
 const TEXT: Type = Type::String;

@@ -9,8 +9,8 @@ use super::collection::unique_keys;
 use crate::error::Result;
 use crate::functions::call::Call;
 use crate::functions::constant;
-use crate::functions::java::regex::{Groups, JavaRegex, resume};
 use crate::functions::registry::family;
+use crate::types::java_regex::{Groups, JavaRegex, resume};
 use crate::types::{Type, Typed};
 use crate::{bail, error};
 

@@ -3,10 +3,10 @@
 use super::date::iso_week;
 use crate::error::Result;
 use crate::functions::call::Call;
-use crate::functions::java::date_pattern::{DatePattern, MONTHS, WEEKDAYS, take_name};
 use crate::types::calendar::{
     Civil, NANOS_PER_DAY, NANOS_PER_SECOND, Zone, day_of, midnight, weekday,
 };
+use crate::types::date_pattern::{DatePattern, MONTHS, WEEKDAYS, take_name};
 use crate::types::{Type, Typed, decimal, print};
 use crate::{bail, error};
 

@@ -43,6 +43,7 @@ impl Builder<'_> {
             rows_per_split: listing.rows_per_split,
             reported: Vec::new(),
             zone: self.environment.settings.time_zone(),
+            settings: self.environment.settings.clone(),
             tracker: self.environment.tracker.clone(),
         })
     }

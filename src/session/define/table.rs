@@ -330,10 +330,17 @@ impl Define<'_, '_> {
     }
 }
 
-/// An Avro table's columns are those of its schema, whatever the statement says.
+/// An Avro table's columns are those of its schema, and a CSV table's are text, whatever the
+/// statement says.
 pub(super) fn adopt_declared_columns(table: &mut Table) -> Result<()> {
-    if let Some(columns) = Format::of(&table.storage, &table.properties)?.declared_columns()? {
-        table.columns = columns;
+    let format = Format::of(&table.storage, &table.properties)?;
+    match format.declared_columns()? {
+        Some(columns) => table.columns = columns,
+        None => {
+            for column in &mut table.columns {
+                column.ty = format.stored_type(&column.ty)?;
+            }
+        }
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ pub struct JavaRegex {
 /// Where each group of a match lies. Reused from match to match.
 #[derive(Default)]
 pub struct Groups {
-    ranges: Vec<Option<Range<usize>>>,
+    pub ranges: Vec<Option<Range<usize>>>,
     locations: Option<regex::CaptureLocations>,
 }
 
