@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -34,6 +35,11 @@ def duckdb_sql(sql: str, duckdb: Any) -> str:
     duckdb.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
     rows = duckdb.execute(sql).fetchall()
     return "".join("\t".join("NULL" if v is None else str(v) for v in row) + "\n" for row in rows)
+
+
+def ask_duckdb(sql: str) -> str:
+    """Makes or checks data out of process, since contenders inherit this one's peak memory."""
+    return run("duckdb", partial(duckdb_sql, sql)).output
 
 
 def chdb_sql(sql: str, chdb: Any) -> str:

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
 from .harness import literal
-from .peers import standard_literal
+from .peers import ask_duckdb, standard_literal
 
 DUCKDB_TEXT = r"delim e'\x01', header false, quote '', escape '', nullstr '\N'"
 CHDB_TEXT = (
@@ -77,4 +75,4 @@ def lines_of(directory: Path) -> str:
 
 def fingerprint(directory: Path) -> object:
     """The number of lines under `directory` and the sum of their hashes, whatever their order."""
-    return duckdb.execute(f"SELECT count(*), sum(hash(line)) FROM {lines_of(directory)}").fetchone()
+    return ask_duckdb(f"SELECT count(*), sum(hash(line)) FROM {lines_of(directory)}")

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
-
 from .harness import Bench
-from .peers import standard_literal
+from .peers import ask_duckdb, standard_literal
 from .tables import DUCKDB_TEXT, TextTable
 
 ROWS = 10_435_486
@@ -40,7 +38,8 @@ FUNNEL = {
     ),
     "refer": (
         "string",
-        f"CASE WHEN {number(6, 5)} > 0 THEN 'http://www.example.org/s?q=' || {number(7, 10**6)} END",
+        f"CASE WHEN {number(6, 5)} > 0 THEN 'http://www.example.org/s?q='"
+        f" || {number(7, 10**6)} END",
     ),
     "log_time": ("bigint", "1320181200000 + t"),
     "is_new_visitor": ("int", number(8, 2)),
@@ -97,7 +96,7 @@ class Variant:
                 f" range({rows * file // FILES}, {rows * (file + 1) // FILES}) r(i)"
             )
             path = standard_literal(directory / f"{file:06}_0")
-            duckdb.execute(f"COPY (SELECT {values} FROM ({source})) TO {path} ({DUCKDB_TEXT})")
+            ask_duckdb(f"COPY (SELECT {values} FROM ({source})) TO {path} ({DUCKDB_TEXT})")
 
 
 # Drawing from 0.405 keys a row leaves 2.7 rows for each key that is drawn.

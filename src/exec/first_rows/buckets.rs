@@ -9,10 +9,10 @@ use std::sync::Arc;
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 
-use super::record::{Record, hash_key};
 use super::select::Selection;
 use crate::error::Result;
 use crate::exec::Run;
+use crate::exec::record::Record;
 use crate::exec::spill::SpillFile;
 
 const BUCKET_BITS: u32 = 9;
@@ -47,13 +47,12 @@ struct Bucket {
 }
 
 impl Bucket {
-    /// The chunk to append to, with room for `bytes` more.
     #[inline(always)]
-    fn room_for(&mut self, bytes: usize) -> &mut Vec<u8> {
-        if self.open.capacity() - self.open.len() < bytes {
-            self.start_chunk(bytes);
+    fn push(&mut self, record: Record<'_>) {
+        if self.open.capacity() - self.open.len() < record.bytes.len() {
+            self.start_chunk(record.bytes.len());
         }
-        &mut self.open
+        self.open.extend_from_slice(record.bytes);
     }
 
     #[cold]
@@ -84,7 +83,7 @@ impl Bucket {
         selection.run(
             old.chunks(),
             |_| true,
-            |record, _| self.room_for(record.bytes.len()).extend_from_slice(record.bytes),
+            |record, _| self.push(record),
         );
         self.held_after_weeding = self.held;
     }
@@ -103,17 +102,16 @@ impl Buckets {
         }
     }
 
-    /// Takes the arguments of [`Record::write`].
-    #[inline(always)]
-    pub fn push(&mut self, sections: &[u8], key: usize, order: usize, payload: &[u8]) {
-        let bucket = &mut self.buckets.get_mut()
-            [(hash_key(&sections[..key]) >> (64 - BUCKET_BITS)) as usize];
-        let out = bucket.room_for(Record::MAX_HEADER + sections.len() + payload.len());
-        Record::write(sections, key, order, payload, out);
+    pub fn add(&mut self, records: &[u8]) -> Result<()> {
+        let buckets = self.buckets.get_mut();
+        for record in Record::all(records) {
+            buckets[(record.hash() >> (64 - BUCKET_BITS)) as usize].push(record);
+        }
+        self.make_room()
     }
 
-    /// Accounts for what was pushed, weeding and spilling as needed.
-    pub fn make_room(&mut self) -> Result<()> {
+    /// Accounts for what was added, weeding and spilling as needed.
+    fn make_room(&mut self) -> Result<()> {
         let buckets = self.buckets.get_mut();
         let held = |buckets: &[Bucket]| buckets.iter().map(|bucket| bucket.held).sum::<usize>();
         let hot = (HOT * held(buckets) / BUCKETS).max(8 * CHUNK_BYTES);
@@ -187,9 +185,9 @@ impl Buckets {
                     continue;
                 }
                 for record in
-                    Record::all(&chunk).filter(|record| takes_part(hash_key(record.key())))
+                    Record::all(&chunk).filter(|record| takes_part(record.hash()))
                 {
-                    read_back.room_for(record.bytes.len()).extend_from_slice(record.bytes);
+                    read_back.push(record);
                 }
             }
             selection.run(

@@ -15,24 +15,22 @@
 //! each output partition takes whole buckets, which are small enough to group in cache.
 
 mod buckets;
-mod record;
 mod select;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::array::{RecordBatch, UInt64Array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::Schema;
-use arrow::row::{RowConverter, SortField};
 use futures::TryStreamExt;
 
 use self::buckets::{BUCKETS, Buckets};
-use self::record::Record;
 pub use self::select::Ranking;
 use self::select::Selection;
-use super::keys::{KeyColumn, read_unsigned};
-use super::operator::{Barrier, columns_at, politely};
+use super::keys::read_unsigned;
+use super::record::{Layout, Record};
+use super::operator::{Barrier, politely};
 use super::{Batches, Operator, Run, batch_of};
 use crate::error::Result;
 use crate::formats::BATCH_ROWS;
@@ -50,119 +48,69 @@ pub struct Kept {
 
 #[derive(Debug)]
 pub struct FirstRowsExec {
-    kept: Kept,
-    /// The columns to carry through. Without them the output is the one column of `ties`.
-    carried: Option<(Vec<usize>, RowConverter)>,
+    layout: Layout,
+    ranking: Ranking,
+    limit: u64,
+    gives_positions: bool,
     scattered: Barrier<Vec<Buckets>>,
     next_bucket: AtomicUsize,
 }
 
 impl FirstRowsExec {
     /// Gives each winner's position and rank. `kept.ties` must be the position alone.
-    pub fn positions(kept: Kept) -> Self {
-        Self {
-            kept,
-            carried: None,
-            scattered: Barrier::default(),
-            next_bucket: AtomicUsize::new(0),
-        }
+    pub fn positions(kept: &Kept, input: &Schema) -> Result<Self> {
+        Ok(Self { gives_positions: true, ..Self::carrying(kept, input, Vec::new())? })
     }
 
     /// Gives each winner's `columns` and rank, for input that cannot be read again.
-    pub fn carrying(kept: Kept, input: &Schema, columns: Vec<usize>) -> Result<Self> {
-        let fields =
-            columns.iter().map(|&column| SortField::new(input.field(column).data_type().clone()));
-        let converter = RowConverter::new(fields.collect())?;
-        Ok(Self { carried: Some((columns, converter)), ..Self::positions(kept) })
+    pub fn carrying(kept: &Kept, input: &Schema, columns: Vec<usize>) -> Result<Self> {
+        let ordered = |keys: &[(usize, SortOptions)]| keys.iter().map(|&(column, order)| (column, Some(order))).collect();
+        let keys = kept.keys.iter().map(|&column| (column, None)).collect();
+        Ok(Self {
+            layout: Layout::new([keys, ordered(&kept.order), ordered(&kept.ties)], columns, input)?,
+            ranking: kept.ranking,
+            limit: kept.limit,
+            gives_positions: false,
+            scattered: Barrier::default(),
+            next_bucket: AtomicUsize::new(0),
+        })
     }
 
     fn selection(&self) -> Selection {
-        Selection::new(self.kept.ranking, self.kept.limit)
+        Selection::new(self.ranking, self.limit)
     }
 
     async fn scatter(self: Arc<Self>, run: Run, mut batches: Batches) -> Result<Buckets> {
         let mut buckets = Buckets::new(run, self.selection());
-        let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+        let mut records = Vec::new();
         while let Some(batch) = batches.try_next().await? {
-            self.encode(&batch, &mut bytes, &mut ends)?;
-            let payloads = match &self.carried {
-                Some((columns, converter)) if !columns.is_empty() => {
-                    Some(converter.convert_columns(&columns_at(&batch, columns))?)
-                }
-                _ => None,
-            };
-            let mut start = 0;
-            for (row, &[key, order, tie]) in ends.iter().enumerate() {
-                let payload =
-                    payloads.as_ref().map_or(&[][..], |payloads| payloads.row(row).data());
-                buckets.push(&bytes[start..tie], key - start, order - key, payload);
-                start = tie;
-            }
-            buckets.make_room()?;
+            records.clear();
+            self.layout.write(&batch, &mut records)?;
+            buckets.add(&records)?;
         }
         Ok(buckets)
     }
 
-    /// Writes each row's key, order and tie into `bytes`, and notes where each of the three ends.
-    fn encode(
-        &self,
-        batch: &RecordBatch,
-        bytes: &mut Vec<u8>,
-        ends: &mut Vec<[usize; 3]>,
-    ) -> Result<()> {
-        let ordered = |columns: &[(usize, SortOptions)]| -> Result<Vec<_>> {
-            columns
-                .iter()
-                .map(|&(column, order)| KeyColumn::new(batch.column(column), Some(order)))
-                .collect()
-        };
-        let keys = self.kept.keys.iter().map(|&column| KeyColumn::new(batch.column(column), None));
-        let sections =
-            [keys.collect::<Result<_>>()?, ordered(&self.kept.order)?, ordered(&self.kept.ties)?];
-        bytes.clear();
-        ends.resize(batch.num_rows(), [0; 3]);
-        for (row, ends) in ends.iter_mut().enumerate() {
-            for (columns, end) in sections.iter().zip(ends) {
-                for column in columns {
-                    column.write(row, bytes);
-                }
-                *end = bytes.len();
-            }
-        }
-        Ok(())
-    }
-
     /// The winners of the next few buckets, about a batch's worth.
-    fn emit(
-        &self,
-        scattered: &[Buckets],
-        selection: &mut Selection,
-        run: &Run,
-    ) -> Result<Option<RecordBatch>> {
-        let (mut positions, mut ranks) = (Vec::new(), Vec::new());
-        let mut rows = self
-            .carried
-            .as_ref()
-            .map(|(_, converter)| (converter.parser(), converter.empty_rows(0, 0)));
+    fn emit(&self, scattered: &[Buckets], selection: &mut Selection, run: &Run) -> Result<Option<RecordBatch>> {
+        let (mut positions, mut ranks, mut rows) = (Vec::new(), Vec::new(), self.layout.codec.unpacker(0, 0));
         while ranks.len() < BATCH_ROWS {
             let bucket = self.next_bucket.fetch_add(1, Ordering::Relaxed);
             if bucket >= BUCKETS {
                 break;
             }
             Buckets::drain(scattered, bucket, selection, |winner: Record<'_>, rank| {
-                match &mut rows {
-                    Some((parser, rows)) => rows.push(parser.parse(winner.payload())),
-                    None => positions.push(read_unsigned(winner.tie())),
+                match self.gives_positions {
+                    true => positions.push(read_unsigned(winner.tie())),
+                    false => rows.push(winner.payload()),
                 }
                 ranks.push(rank);
             })?;
         }
-        let count = ranks.len();
-        let mut arrays: Vec<ArrayRef> = match (&self.carried, rows) {
-            (Some((columns, _)), _) if columns.is_empty() => Vec::new(),
-            (Some((_, converter)), Some((_, rows))) => converter.convert_rows(&rows)?,
-            _ => vec![Arc::new(UInt64Array::from(positions))],
-        };
+        let (count, mut arrays) = (ranks.len(), rows.finish()?);
+        if self.gives_positions {
+            arrays.push(Arc::new(UInt64Array::from(positions)));
+        }
         arrays.push(Arc::new(UInt64Array::from(ranks)));
         (count > 0).then(|| batch_of(&run.schema, arrays, count)).transpose()
     }

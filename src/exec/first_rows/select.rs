@@ -3,7 +3,7 @@
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::record::{Record, hash_key};
+use crate::exec::record::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ranking {
@@ -40,7 +40,7 @@ impl Selection {
         self.groups.clear();
         for chunk in chunks {
             for record in Record::all(chunk) {
-                let hash = hash_key(record.key());
+                let hash = record.hash();
                 if !takes_part(hash) {
                     continue;
                 }

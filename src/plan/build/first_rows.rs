@@ -58,7 +58,7 @@ impl Builder<'_> {
             let step = self.build(input, &deciding)?;
             let first_pass = columns_scanned(&step);
             let schema = ranked([Arc::new(Field::new("position", DataType::UInt64, false))], rank);
-            let exec = FirstRowsExec::positions(kept(&step)?).plan(
+            let exec = FirstRowsExec::positions(&kept(&step)?, &step.schema())?.plan(
                 Some(step.exec.clone()),
                 schema,
                 step.partitions(),
@@ -71,7 +71,7 @@ impl Builder<'_> {
         let carried = step.indices_among(needed);
         let schema =
             ranked(carried.iter().map(|&index| step.schema().fields()[index].clone()), rank);
-        let operator = FirstRowsExec::carrying(kept(&step)?, &step.schema(), carried)?;
+        let operator = FirstRowsExec::carrying(&kept(&step)?, &step.schema(), carried)?;
         let exec =
             operator.plan(Some(step.exec.clone()), schema, step.partitions().min(self.threads));
         Ok(step.then(exec).saying(text).starting(Boundary::Reducers))

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use arrow::datatypes::{DataType, Schema};
+use datafusion::physical_expr::expressions::col;
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -13,9 +14,12 @@ use itertools::Itertools;
 
 use super::{Boundary, Builder, Compiler, Step, with};
 use crate::error::Result;
-use crate::exec::{CounterExec, Operator};
+use crate::exec::{CounterExec, Operator, RangeSortExec};
 use crate::plan::explain;
 use crate::plan::tree::{Definition, Frame, Key, Name, Names, Node, referenced};
+
+/// A heap cannot spill, so a larger LIMIT takes a whole sort.
+const MOST_ROWS_IN_HEAP: usize = 50_000;
 
 impl Builder<'_> {
     /// The rows of `node`, with equal `together` next to each other and in the order of `keys`.
@@ -30,28 +34,24 @@ impl Builder<'_> {
     ) -> Result<Step> {
         let keys = together.iter().cloned().map(Key::ascending).chain(keys.iter().cloned());
         let keys = keys.unique_by(|key| key.name.clone()).collect_vec();
-        let mut step = self.exactly(node, &with(needed, keys.iter().map(|key| &key.name)))?;
-        let order =
-            keys.iter().map(|key| Ok(PhysicalSortExpr::new(step.column(&key.name)?, key.options)));
-        let Some(order) = LexOrdering::new(order.collect::<Result<Vec<_>>>()?) else {
+        let step = self.exactly(node, &with(needed, keys.iter().map(|key| &key.name)))?;
+        if keys.is_empty() {
             return Ok(step.gathered());
-        };
-        if !together.is_empty() {
-            step = step.grouped_by(together, self.threads)?;
         }
-        let sort = SortExec::new(order.clone(), step.exec.clone())
-            .with_preserve_partitioning(true)
-            .with_fetch(limit);
-        let kept = limit.map(|limit| format!(", keeping the first {limit}")).unwrap_or_default();
-        step = step.then(Arc::new(sort)).saying(format!("Sort by {}{kept}", explain::keys(&keys)));
-        if together.is_empty() && step.partitions() > 1 {
-            let merge = SortPreservingMergeExec::new(order, step.exec.clone()).with_fetch(limit);
-            step = step
-                .then(Arc::new(merge))
-                .saying("Merge the sorted runs")
-                .starting(Boundary::Reducers);
+        let text = format!("Sort by {}", explain::keys(&keys));
+        if let Some(limit) = limit.filter(|&limit| limit <= MOST_ROWS_IN_HEAP) {
+            return top(step, &keys, limit, &text);
         }
-        Ok(step)
+        let columns: Vec<_> = keys.iter().map(|key| step.index(&key.name).map(|index| (index, key.options))).try_collect()?;
+        let carried = step.indices_among(needed);
+        let schema = Arc::new(step.schema().project(&carried)?);
+        let threads = if step.partitions() > 1 { self.threads } else { 1 };
+        let operator = RangeSortExec::new(&columns, together.len(), carried, &step.schema(), self.threads)?;
+        let known = keys.iter().map_while(|key| sort_expr(key, &schema).ok()).collect_vec();
+        let promises = EquivalenceProperties::new_with_orderings(schema, [known]);
+        let exec = operator.plan_with(Some(step.exec.clone()), promises, if together.is_empty() { 1 } else { threads });
+        let text = format!("{text}, merging ranges of keys on {}", explain::count(threads, "thread"));
+        Ok(step.then(exec).saying(text).starting(Boundary::Reducers))
     }
 
     pub(super) fn window(
@@ -110,4 +110,21 @@ impl Builder<'_> {
             keys.join(", ")
         )))
     }
+}
+
+fn sort_expr(key: &Key, schema: &Schema) -> Result<PhysicalSortExpr> {
+    Ok(PhysicalSortExpr::new(col(&key.name, schema)?, key.options))
+}
+
+/// The first `limit` rows, from a heap in each partition.
+fn top(step: Step, keys: &[Key], limit: usize, text: &str) -> Result<Step> {
+    let order: Vec<_> = keys.iter().map(|key| sort_expr(key, &step.schema())).try_collect()?;
+    let Some(order) = LexOrdering::new(order).filter(|_| limit > 0) else { return Ok(step) };
+    let heap = SortExec::new(order.clone(), step.exec.clone()).with_preserve_partitioning(true).with_fetch(Some(limit));
+    let step = step.then(Arc::new(heap)).saying(format!("{text}, keeping the first {limit}"));
+    if step.partitions() == 1 {
+        return Ok(step);
+    }
+    let merge = SortPreservingMergeExec::new(order, step.exec.clone()).with_fetch(Some(limit));
+    Ok(step.then(Arc::new(merge)).saying("Merge the sorted rows").starting(Boundary::Reducers))
 }
