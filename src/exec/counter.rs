@@ -6,7 +6,7 @@ use arrow::array::UInt64Array;
 use datafusion::physical_expr::Distribution;
 use futures::StreamExt;
 
-use super::keys::KeyColumn;
+use super::keys::Changes;
 use super::scan::PLACE_BITS;
 use super::{Batches, Operator, Run, with_column};
 use crate::error::Result;
@@ -30,19 +30,12 @@ impl Operator for CounterExec {
     }
 
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        let (mut previous, mut current, mut count) = (Vec::new(), Vec::new(), 0);
+        let (mut changes, mut count) = (Changes::default(), 0);
         let counted = run.read()?.map(move |batch| {
             let batch = batch?;
-            let keys = self
-                .keys
-                .iter()
-                .map(|&key| KeyColumn::new(batch.column(key), None))
-                .collect::<Result<Vec<_>>>()?;
+            let mut restarts = changes.find(&batch, &self.keys)?.into_iter().peekable();
             let counts = (0..batch.num_rows()).map(|row| {
-                current.clear();
-                keys.iter().for_each(|key| key.write(row, &mut current));
-                count = if current == previous { count + 1 } else { 1 };
-                std::mem::swap(&mut previous, &mut current);
+                count = if restarts.next_if_eq(&row).is_some() { 1 } else { count + 1 };
                 count
             });
             with_column(&run.schema, &batch, Arc::new(UInt64Array::from_iter_values(counts)))

@@ -3,7 +3,7 @@
 //! Arrow's row format does the same for every type, but pads strings and gives every integer its
 //! full width. These keys are about half as long, and operators hold one for each input row.
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float32Type, Float64Type};
@@ -103,6 +103,30 @@ impl KeyColumn {
         if self.order.is_some_and(|order| order.descending) {
             out[start..].iter_mut().for_each(|byte| *byte = !*byte);
         }
+    }
+}
+
+/// Finds where keys change, from batch to batch.
+#[derive(Default)]
+pub struct Changes {
+    previous: Option<Vec<u8>>,
+}
+
+impl Changes {
+    /// The rows whose `columns` differ from those of the row before. The very first row is one.
+    pub fn find(&mut self, batch: &RecordBatch, columns: &[usize]) -> Result<Vec<usize>> {
+        let keys = columns.iter().map(|&column| KeyColumn::new(batch.column(column), None));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let (mut key, mut changes) = (Vec::new(), Vec::new());
+        for row in 0..batch.num_rows() {
+            key.clear();
+            keys.iter().for_each(|column| column.write(row, &mut key));
+            if self.previous.as_ref() != Some(&key) {
+                key = self.previous.replace(key).unwrap_or_default();
+                changes.push(row);
+            }
+        }
+        Ok(changes)
     }
 }
 

@@ -10,10 +10,11 @@ mod operator;
 mod record;
 mod rows;
 mod scan;
-mod sort;
 mod script;
+mod sort;
 mod spill;
 mod spool;
+mod window;
 mod write;
 
 pub use concat::ConcatExec;
@@ -26,4 +27,5 @@ pub use scan::{Part, Progress, Scan, ScanOutput, Split, Tracker};
 pub use script::{Script, ScriptExec};
 pub use sort::RangeSortExec;
 pub use spool::{ReplayExec, Spool};
+pub use window::{GroupWindowExec, WindowCall};
 pub use write::{FileTarget, Placement, Rows, WriteExec, WrittenFile};

@@ -25,7 +25,11 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(sections: [Vec<(usize, Option<SortOptions>)>; 3], carried: Vec<usize>, input: &Schema) -> Result<Self> {
+    pub fn new(
+        sections: [Vec<(usize, Option<SortOptions>)>; 3],
+        carried: Vec<usize>,
+        input: &Schema,
+    ) -> Result<Self> {
         let codec = RowCodec::new(carried.iter().map(|&column| input.field(column).data_type()))?;
         Ok(Self { sections, carried, codec })
     }
@@ -33,9 +37,13 @@ impl Layout {
     /// Appends a record for each row of `batch`.
     pub fn write(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         let [key, order, tie] = self.sections.each_ref().map(|columns| -> Result<Vec<_>> {
-            columns.iter().map(|&(column, order)| KeyColumn::new(batch.column(column), order)).collect()
+            columns
+                .iter()
+                .map(|&(column, order)| KeyColumn::new(batch.column(column), order))
+                .collect()
         });
-        let (sections, packer) = ([key?, order?, tie?], self.codec.packer(&columns_at(batch, &self.carried))?);
+        let (sections, packer) =
+            ([key?, order?, tie?], self.codec.packer(&columns_at(batch, &self.carried))?);
         // The lengths come first and are known last. They mostly take as much room as the last row's.
         let (mut header, mut room) = (Vec::new(), 4);
         for row in 0..batch.num_rows() {
@@ -86,12 +94,17 @@ impl<'a> Record<'a> {
         }
         let [key, order, tie, payload] = lengths;
         let starts = [at, at + key, at + key + order, at + key + order + tie];
-        Some(Self { bytes: &bytes[..starts[3] + payload], starts: starts.map(|start| start as u32) })
+        Some(Self {
+            bytes: &bytes[..starts[3] + payload],
+            starts: starts.map(|start| start as u32),
+        })
     }
 
     #[inline(always)]
     pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || Self::first(bytes).inspect(|record| bytes = &bytes[record.bytes.len()..]))
+        std::iter::from_fn(move || {
+            Self::first(bytes).inspect(|record| bytes = &bytes[record.bytes.len()..])
+        })
     }
 
     /// Where the sections from `first` up to `last` lie.

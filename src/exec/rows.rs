@@ -40,39 +40,64 @@ enum Target<'a> {
 impl RowCodec {
     pub fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<Self> {
         let column = |data_type: &DataType| {
-            let is_simple = data_type.is_primitive() || matches!(data_type, DataType::Utf8View | DataType::BinaryView | DataType::LargeBinary);
-            let converter = (!is_simple).then(|| RowConverter::new(vec![SortField::new(data_type.clone())]));
+            let is_simple = data_type.is_primitive()
+                || matches!(
+                    data_type,
+                    DataType::Utf8View | DataType::BinaryView | DataType::LargeBinary
+                );
+            let converter =
+                (!is_simple).then(|| RowConverter::new(vec![SortField::new(data_type.clone())]));
             Ok((data_type.clone(), converter.transpose()?))
         };
         types.into_iter().map(column).collect::<Result<_>>().map(Self)
     }
 
     pub fn packer(&self, arrays: &[ArrayRef]) -> Result<Packer> {
-        let source = |(array, (data_type, converter)): (&ArrayRef, &(DataType, Option<RowConverter>))| {
-            if let Some(converter) = converter {
-                return Ok((Source::Other(converter.convert_columns(std::slice::from_ref(array))?), None));
-            }
-            let source = match (data_type, data_type.primitive_width()) {
-                (_, Some(width)) => {
-                    let data = array.to_data();
-                    Source::Fixed(data.buffers()[0].slice(data.offset() * width), width)
+        let source =
+            |(array, (data_type, converter)): (&ArrayRef, &(DataType, Option<RowConverter>))| {
+                if let Some(converter) = converter {
+                    return Ok((
+                        Source::Other(converter.convert_columns(std::slice::from_ref(array))?),
+                        None,
+                    ));
                 }
-                (DataType::Utf8View, _) => Source::View(array.as_string_view().clone().to_binary_view()),
-                (DataType::BinaryView, _) => Source::View(array.as_binary_view().clone()),
-                _ => Source::Line(array.as_binary().clone()),
+                let source = match (data_type, data_type.primitive_width()) {
+                    (_, Some(width)) => {
+                        let data = array.to_data();
+                        Source::Fixed(data.buffers()[0].slice(data.offset() * width), width)
+                    }
+                    (DataType::Utf8View, _) => {
+                        Source::View(array.as_string_view().clone().to_binary_view())
+                    }
+                    (DataType::BinaryView, _) => Source::View(array.as_binary_view().clone()),
+                    _ => Source::Line(array.as_binary().clone()),
+                };
+                Ok((source, array.nulls().filter(|nulls| nulls.null_count() > 0).cloned()))
             };
-            Ok((source, array.nulls().filter(|nulls| nulls.null_count() > 0).cloned()))
-        };
         arrays.iter().zip(&self.0).map(source).collect::<Result<_>>().map(Packer)
     }
 
     /// `bytes` is a guess at the size of all packed rows.
     pub fn unpacker(&self, rows: usize, bytes: usize) -> Unpacker<'_> {
-        let targets = self.0.iter().map(|(data_type, converter)| match (converter, data_type.primitive_width()) {
-            (Some(converter), _) => Target::Other(converter, converter.parser(), converter.empty_rows(rows, 0)),
-            (_, Some(width)) => Target::Fixed { data_type, width, values: MutableBuffer::new(rows * width), nulls: NullBufferBuilder::new(rows) },
-            _ if *data_type == DataType::LargeBinary => Target::Line(LargeBinaryBuilder::with_capacity(rows, bytes)),
-            _ => Target::View { is_text: *data_type == DataType::Utf8View, values: BinaryViewBuilder::with_capacity(rows) },
+        let targets = self.0.iter().map(|(data_type, converter)| {
+            match (converter, data_type.primitive_width()) {
+                (Some(converter), _) => {
+                    Target::Other(converter, converter.parser(), converter.empty_rows(rows, 0))
+                }
+                (_, Some(width)) => Target::Fixed {
+                    data_type,
+                    width,
+                    values: MutableBuffer::new(rows * width),
+                    nulls: NullBufferBuilder::new(rows),
+                },
+                _ if *data_type == DataType::LargeBinary => {
+                    Target::Line(LargeBinaryBuilder::with_capacity(rows, bytes))
+                }
+                _ => Target::View {
+                    is_text: *data_type == DataType::Utf8View,
+                    values: BinaryViewBuilder::with_capacity(rows),
+                },
+            }
         });
         Unpacker(targets.collect())
     }
@@ -115,21 +140,30 @@ impl Unpacker<'_> {
                 }
                 Target::View { values, .. } => values.append_option(value),
                 Target::Line(values) => values.append_option(value),
-                Target::Other(_, parser, rows) => rows.push(parser.parse(value.unwrap_or_default())),
+                Target::Other(_, parser, rows) => {
+                    rows.push(parser.parse(value.unwrap_or_default()))
+                }
             }
         }
     }
 
-    #[expect(unsafe_code, reason = "checking every string again would be a third of the cost of unpacking")]
+    #[expect(
+        unsafe_code,
+        reason = "checking every string again would be a third of the cost of unpacking"
+    )]
     pub fn finish(self) -> Result<Vec<ArrayRef>> {
         let array = |target| -> Result<ArrayRef> {
             Ok(match target {
                 Target::Fixed { data_type, values, mut nulls, .. } => {
-                    let data = ArrayData::builder(data_type.clone()).len(nulls.len()).add_buffer(values.into());
+                    let data = ArrayData::builder(data_type.clone())
+                        .len(nulls.len())
+                        .add_buffer(values.into());
                     make_array(data.nulls(nulls.finish()).build()?)
                 }
                 // SAFETY: these bytes were packed from a string array.
-                Target::View { is_text: true, mut values } => Arc::new(unsafe { values.finish().to_string_view_unchecked() }),
+                Target::View { is_text: true, mut values } => {
+                    Arc::new(unsafe { values.finish().to_string_view_unchecked() })
+                }
                 Target::View { mut values, .. } => Arc::new(values.finish()),
                 Target::Line(mut values) => Arc::new(values.finish()),
                 Target::Other(converter, _, rows) => converter.convert_rows(&rows)?.remove(0),

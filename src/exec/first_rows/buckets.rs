@@ -80,11 +80,7 @@ impl Bucket {
     /// Drops the records that have already lost.
     fn weed(&mut self, selection: &mut Selection) {
         let old = self.take();
-        selection.run(
-            old.chunks(),
-            |_| true,
-            |record, _| self.push(record),
-        );
+        selection.run(old.chunks(), |_| true, |record, _| self.push(record));
         self.held_after_weeding = self.held;
     }
 }
@@ -184,9 +180,7 @@ impl Buckets {
                     read_back.full.push(chunk);
                     continue;
                 }
-                for record in
-                    Record::all(&chunk).filter(|record| takes_part(record.hash()))
-                {
+                for record in Record::all(&chunk).filter(|record| takes_part(record.hash())) {
                     read_back.push(record);
                 }
             }

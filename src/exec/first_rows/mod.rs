@@ -29,8 +29,8 @@ use self::buckets::{BUCKETS, Buckets};
 pub use self::select::Ranking;
 use self::select::Selection;
 use super::keys::read_unsigned;
-use super::record::{Layout, Record};
 use super::operator::{Barrier, politely};
+use super::record::{Layout, Record};
 use super::{Batches, Operator, Run, batch_of};
 use crate::error::Result;
 use crate::formats::BATCH_ROWS;
@@ -64,7 +64,9 @@ impl FirstRowsExec {
 
     /// Gives each winner's `columns` and rank, for input that cannot be read again.
     pub fn carrying(kept: &Kept, input: &Schema, columns: Vec<usize>) -> Result<Self> {
-        let ordered = |keys: &[(usize, SortOptions)]| keys.iter().map(|&(column, order)| (column, Some(order))).collect();
+        let ordered = |keys: &[(usize, SortOptions)]| {
+            keys.iter().map(|&(column, order)| (column, Some(order))).collect()
+        };
         let keys = kept.keys.iter().map(|&column| (column, None)).collect();
         Ok(Self {
             layout: Layout::new([keys, ordered(&kept.order), ordered(&kept.ties)], columns, input)?,
@@ -92,8 +94,14 @@ impl FirstRowsExec {
     }
 
     /// The winners of the next few buckets, about a batch's worth.
-    fn emit(&self, scattered: &[Buckets], selection: &mut Selection, run: &Run) -> Result<Option<RecordBatch>> {
-        let (mut positions, mut ranks, mut rows) = (Vec::new(), Vec::new(), self.layout.codec.unpacker(0, 0));
+    fn emit(
+        &self,
+        scattered: &[Buckets],
+        selection: &mut Selection,
+        run: &Run,
+    ) -> Result<Option<RecordBatch>> {
+        let (mut positions, mut ranks, mut rows) =
+            (Vec::new(), Vec::new(), self.layout.codec.unpacker(0, 0));
         while ranks.len() < BATCH_ROWS {
             let bucket = self.next_bucket.fetch_add(1, Ordering::Relaxed);
             if bucket >= BUCKETS {

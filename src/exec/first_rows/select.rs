@@ -12,6 +12,28 @@ pub enum Ranking {
     DenseRank,
 }
 
+impl Ranking {
+    /// The rank of a row that has `before` rows ahead of it in its group, the last with `rank`.
+    #[inline(always)]
+    pub fn next(self, rank: u64, before: usize, is_peer: impl Fn() -> bool) -> u64 {
+        match self {
+            Self::Rank | Self::DenseRank if is_peer() => rank,
+            Self::RowNumber | Self::Rank => before as u64 + 1,
+            Self::DenseRank => rank + 1,
+        }
+    }
+
+    /// By the name of DataFusion's window function.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "row_number" => Some(Self::RowNumber),
+            "rank" => Some(Self::Rank),
+            "dense_rank" => Some(Self::DenseRank),
+            _ => None,
+        }
+    }
+}
+
 pub struct Selection {
     ranking: Ranking,
     limit: u64,
@@ -86,11 +108,7 @@ impl Selection {
         let mut rank = 0;
         for (before, member) in members.iter().enumerate() {
             let is_peer = || before > 0 && members[before - 1].order() == member.order();
-            rank = match self.ranking {
-                Ranking::Rank | Ranking::DenseRank if is_peer() => rank,
-                Ranking::RowNumber | Ranking::Rank => before as u64 + 1,
-                Ranking::DenseRank => rank + 1,
-            };
+            rank = self.ranking.next(rank, before, is_peer);
             if rank > self.limit {
                 return;
             }

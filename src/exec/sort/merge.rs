@@ -40,14 +40,23 @@ impl Cut {
 impl Sorted {
     /// With `keep_groups`, no cut parts the rows of a group.
     pub fn new(mut partitions: Vec<Runs>, keep_groups: bool) -> Self {
-        let runs: Vec<_> = partitions.iter_mut().flat_map(|runs| std::mem::take(&mut runs.sorted)).collect();
-        let numbered = runs.iter().enumerate().flat_map(|(run, sorted)| sorted.blocks.iter().enumerate().map(move |(number, block)| (&block.sort_key, (run, number), block.group_bytes)));
+        let runs: Vec<_> =
+            partitions.iter_mut().flat_map(|runs| std::mem::take(&mut runs.sorted)).collect();
+        let numbered = runs.iter().enumerate().flat_map(|(run, sorted)| {
+            sorted
+                .blocks
+                .iter()
+                .enumerate()
+                .map(move |(number, block)| (&block.sort_key, (run, number), block.group_bytes))
+        });
         let mut starts: Vec<_> = numbered.collect();
         starts.sort_unstable();
         let step = (RANGE_BLOCKS_PER_RUN * runs.len()).clamp(MIN_RANGE_BLOCKS, MAX_RANGE_BLOCKS);
-        let cuts = starts.into_iter().step_by(step).skip(1).map(|(key, block, group_bytes)| match keep_groups {
-            true => Cut { key: key[..group_bytes].into(), block: (0, 0) },
-            false => Cut { key: key.clone(), block },
+        let cuts = starts.into_iter().step_by(step).skip(1).map(|(key, block, group_bytes)| {
+            match keep_groups {
+                true => Cut { key: key[..group_bytes].into(), block: (0, 0) },
+                false => Cut { key: key.clone(), block },
+            }
         });
         let mut cuts: Vec<_> = cuts.collect();
         cuts.dedup();
@@ -59,23 +68,30 @@ impl Sorted {
     }
 
     pub fn merge(self: &Arc<Self>, range: usize) -> Result<Merge> {
-        let (start, end) = (range.checked_sub(1).map(|before| &self.cuts[before]), self.cuts.get(range));
+        let (start, end) =
+            (range.checked_sub(1).map(|before| &self.cuts[before]), self.cuts.get(range));
         let mut cursors = Vec::new();
         for (run, sorted) in self.runs.iter().enumerate() {
             let blocks_before = |cut: &Cut| {
                 let mut range = 0..sorted.blocks.len();
                 while !range.is_empty() {
                     let middle = range.start.midpoint(range.end);
-                    range = if cut.is_after(&sorted.blocks[middle].sort_key, (run, middle)) { middle + 1..range.end } else { range.start..middle };
+                    range = if cut.is_after(&sorted.blocks[middle].sort_key, (run, middle)) {
+                        middle + 1..range.end
+                    } else {
+                        range.start..middle
+                    };
                 }
                 range.start
             };
-            let blocks = start.map_or(0, |cut| blocks_before(cut).saturating_sub(1))..end.map_or(sorted.blocks.len(), blocks_before);
+            let blocks = start.map_or(0, |cut| blocks_before(cut).saturating_sub(1))
+                ..end.map_or(sorted.blocks.len(), blocks_before);
             let mut cursor = Cursor { run, blocks, bytes: Bytes::new(), record: 0..0, key: 0..0 };
             cursor.load(self, start, end)?;
             cursors.extend((!cursor.is_spent()).then_some(cursor));
         }
-        let mut merge = Merge { sorted: self.clone(), range, losers: vec![0; cursors.len()], cursors };
+        let mut merge =
+            Merge { sorted: self.clone(), range, losers: vec![0; cursors.len()], cursors };
         if !merge.cursors.is_empty() {
             merge.losers[0] = merge.play(1);
         }
@@ -105,10 +121,14 @@ impl Cursor {
             let Some(block) = self.blocks.next() else { return Ok(()) };
             let bytes = sorted.runs[self.run].read(block)?;
             let bytes_before = |cut: &Cut| {
-                let before = Record::all(&bytes).take_while(|record| cut.is_after(record.sort_key(), (self.run, block)));
+                let before = Record::all(&bytes)
+                    .take_while(|record| cut.is_after(record.sort_key(), (self.run, block)));
                 before.map(|record| record.bytes.len()).sum()
             };
-            let (from, to) = (start.map_or(0, bytes_before), end.filter(|_| self.blocks.is_empty()).map_or(bytes.len(), bytes_before));
+            let (from, to) = (
+                start.map_or(0, bytes_before),
+                end.filter(|_| self.blocks.is_empty()).map_or(bytes.len(), bytes_before),
+            );
             self.bytes = bytes.slice(from..to);
             self.move_to(0);
         }
@@ -118,7 +138,10 @@ impl Cursor {
     #[inline(always)]
     fn move_to(&mut self, at: usize) {
         (self.record, self.key) = match Record::first(&self.bytes[at..]) {
-            Some(record) => (at..at + record.bytes.len(), at + record.span(0, 3).start..at + record.span(0, 3).end),
+            Some(record) => (
+                at..at + record.bytes.len(),
+                at + record.span(0, 3).start..at + record.span(0, 3).end,
+            ),
             None => (at..at, at..at),
         };
     }
@@ -151,7 +174,8 @@ impl Merge {
         let mut game = (self.cursors.len() + winner) / 2;
         while game > 0 {
             let other = self.losers[game];
-            (winner, self.losers[game]) = if self.beats(other, winner) { (other, winner) } else { (winner, other) };
+            (winner, self.losers[game]) =
+                if self.beats(other, winner) { (other, winner) } else { (winner, other) };
             game /= 2;
         }
         self.losers[0] = winner;

@@ -49,10 +49,28 @@ pub struct RangeSortExec {
 
 impl RangeSortExec {
     /// Gives the `carried` columns in the order of `keys`, of which the first `groups` make a group.
-    pub fn new(keys: &[(usize, SortOptions)], groups: usize, carried: Vec<usize>, input: &Schema, threads: usize) -> Result<Self> {
-        let section = |keys: &[(usize, SortOptions)]| keys.iter().map(|&(column, order)| (column, Some(order))).collect();
-        let layout = Layout::new([section(&keys[..groups]), section(&keys[groups..]), Vec::new()], carried, input)?;
-        Ok(Self { layout, is_grouped: groups > 0, threads, sorted: Barrier::default(), next_range: AtomicUsize::new(0) })
+    pub fn new(
+        keys: &[(usize, SortOptions)],
+        groups: usize,
+        carried: Vec<usize>,
+        input: &Schema,
+        threads: usize,
+    ) -> Result<Self> {
+        let section = |keys: &[(usize, SortOptions)]| {
+            keys.iter().map(|&(column, order)| (column, Some(order))).collect()
+        };
+        let layout = Layout::new(
+            [section(&keys[..groups]), section(&keys[groups..]), Vec::new()],
+            carried,
+            input,
+        )?;
+        Ok(Self {
+            layout,
+            is_grouped: groups > 0,
+            threads,
+            sorted: Barrier::default(),
+            next_range: AtomicUsize::new(0),
+        })
     }
 
     async fn make_runs(self: Arc<Self>, run: Run, mut batches: Batches) -> Result<Runs> {
@@ -63,7 +81,11 @@ impl RangeSortExec {
         runs.finish()
     }
 
-    fn merged(self: Arc<Self>, mut merge: Merge, run: Run) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    fn merged(
+        self: Arc<Self>,
+        mut merge: Merge,
+        run: Run,
+    ) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         std::iter::from_fn(move || self.next_batch(&mut merge, &run).transpose())
     }
 
@@ -84,7 +106,8 @@ impl RangeSortExec {
     fn groups(self: Arc<Self>, sorted: Arc<Sorted>, run: Run) -> Batches {
         let ranges = std::iter::from_fn(move || {
             let range = self.next_range.fetch_add(1, Ordering::Relaxed);
-            (range < sorted.ranges()).then(|| Ok(self.clone().merged(sorted.merge(range)?, run.clone())))
+            (range < sorted.ranges())
+                .then(|| Ok(self.clone().merged(sorted.merge(range)?, run.clone())))
         });
         politely(ranges.flatten_ok().map(Result::flatten))
     }
@@ -94,7 +117,9 @@ impl RangeSortExec {
         let ahead = self.threads + 1;
         let tasks = stream::iter(0..sorted.ranges()).map(move |range| {
             let (this, sorted, run) = (self.clone(), sorted.clone(), run.clone());
-            joined(SpawnedTask::spawn(async move { politely(this.merged(sorted.merge(range)?, run)).try_collect::<Vec<_>>().await }))
+            joined(SpawnedTask::spawn(async move {
+                politely(this.merged(sorted.merge(range)?, run)).try_collect::<Vec<_>>().await
+            }))
         });
         tasks.buffered(ahead).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
     }
@@ -104,7 +129,8 @@ impl Operator for RangeSortExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (sorter, merger, input) = (self.clone(), self.clone(), run.clone());
         let work = async move {
-            let runs = input.consume_all(|run, batches| sorter.clone().make_runs(run, batches)).await?;
+            let runs =
+                input.consume_all(|run, batches| sorter.clone().make_runs(run, batches)).await?;
             Ok(Sorted::new(runs, sorter.is_grouped))
         };
         Ok(self.sorted.then(work, move |sorted| match merger.is_grouped {

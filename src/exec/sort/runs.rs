@@ -52,7 +52,9 @@ impl SortedRun {
         let range = self.blocks[block].range.clone();
         Ok(match &self.store {
             Store::Memory(bytes) => bytes.slice(range),
-            Store::Disk { file, start } => file.read(&(start + range.start as u64..start + range.end as u64))?.into(),
+            Store::Disk { file, start } => {
+                file.read(&(start + range.start as u64..start + range.end as u64))?.into()
+            }
         })
     }
 }
@@ -65,7 +67,14 @@ struct Entry<'a> {
 
 impl Runs {
     pub fn new(run: Run) -> Self {
-        Self { sorted: Vec::new(), unsorted: Vec::new(), working_memory: 0, memory: run.reserve("sort", true), spill: None, run }
+        Self {
+            sorted: Vec::new(),
+            unsorted: Vec::new(),
+            working_memory: 0,
+            memory: run.reserve("sort", true),
+            spill: None,
+            run,
+        }
     }
 
     pub fn add(&mut self, batch: &RecordBatch, layout: &Layout) -> Result<()> {
@@ -111,7 +120,10 @@ impl Runs {
                 Some(file) => file,
                 None => self.spill.insert(SpillFile::create(&self.run)?),
             };
-            Store::Disk { start: file.append(entries.iter().map(|entry| entry.bytes))?.start, file: file.clone() }
+            Store::Disk {
+                start: file.append(entries.iter().map(|entry| entry.bytes))?.start,
+                file: file.clone(),
+            }
         };
         self.sorted.push(SortedRun { store, blocks });
         self.unsorted.clear();
@@ -128,11 +140,15 @@ fn sort(records: &[u8]) -> Vec<Entry<'_>> {
         }
         u128::from_be_bytes(prefix)
     };
-    let mut entries: Vec<_> = Record::all(records).map(|record| Entry { prefix: entry(record), bytes: record.bytes }).collect();
+    let mut entries: Vec<_> = Record::all(records)
+        .map(|record| Entry { prefix: entry(record), bytes: record.bytes })
+        .collect();
     // Comparing numbers alone is much faster, and leaves only short stretches to be settled.
     entries.sort_unstable_by_key(|entry| entry.prefix);
     for ties in entries.chunk_by_mut(|a, b| a.prefix == b.prefix).filter(|ties| ties.len() > 1) {
-        ties.sort_unstable_by_key(|entry| (Record::first(entry.bytes).map(|record| record.sort_key()), entry.bytes.as_ptr()));
+        ties.sort_unstable_by_key(|entry| {
+            (Record::first(entry.bytes).map(|record| record.sort_key()), entry.bytes.as_ptr())
+        });
     }
     entries
 }

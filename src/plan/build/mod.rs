@@ -10,6 +10,7 @@ mod scan;
 mod sink;
 mod sort;
 mod step;
+mod window;
 
 use std::sync::Arc;
 

@@ -37,7 +37,13 @@ impl Builder<'_> {
     ) -> Result<Step> {
         let step = match sort {
             [] => self.build(input, &only(columns))?,
-            _ => self.sorted(input, &only(columns.iter().chain(reducer)), reducer.cloned().as_slice(), sort, None)?,
+            _ => self.sorted(
+                input,
+                &only(columns.iter().chain(reducer)),
+                reducer.cloned().as_slice(),
+                sort,
+                None,
+            )?,
         };
         let reducer = reducer.map(|name| step.index(name)).transpose()?;
         let operator = ScriptExec::new(

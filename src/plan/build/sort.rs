@@ -1,4 +1,4 @@
-//! Sorts, and the operators that read sorted rows.
+//! Sorts, and the counter that reads sorted rows.
 
 use std::sync::Arc;
 
@@ -7,16 +7,13 @@ use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
-use datafusion::physical_planner::create_window_expr_with_name;
 use itertools::Itertools;
 
-use super::{Boundary, Builder, Compiler, Step, with};
+use super::{Boundary, Builder, Step, with};
 use crate::error::Result;
 use crate::exec::{CounterExec, Operator, RangeSortExec};
 use crate::plan::explain;
-use crate::plan::tree::{Definition, Frame, Key, Name, Names, Node, referenced};
+use crate::plan::tree::{Key, Name, Names, Node};
 
 /// A heap cannot spill, so a larger LIMIT takes a whole sort.
 const MOST_ROWS_IN_HEAP: usize = 50_000;
@@ -42,53 +39,25 @@ impl Builder<'_> {
         if let Some(limit) = limit.filter(|&limit| limit <= MOST_ROWS_IN_HEAP) {
             return top(step, &keys, limit, &text);
         }
-        let columns: Vec<_> = keys.iter().map(|key| step.index(&key.name).map(|index| (index, key.options))).try_collect()?;
+        let columns: Vec<_> = keys
+            .iter()
+            .map(|key| step.index(&key.name).map(|index| (index, key.options)))
+            .try_collect()?;
         let carried = step.indices_among(needed);
         let schema = Arc::new(step.schema().project(&carried)?);
         let threads = if step.partitions() > 1 { self.threads } else { 1 };
-        let operator = RangeSortExec::new(&columns, together.len(), carried, &step.schema(), self.threads)?;
+        let operator =
+            RangeSortExec::new(&columns, together.len(), carried, &step.schema(), self.threads)?;
         let known = keys.iter().map_while(|key| sort_expr(key, &schema).ok()).collect_vec();
         let promises = EquivalenceProperties::new_with_orderings(schema, [known]);
-        let exec = operator.plan_with(Some(step.exec.clone()), promises, if together.is_empty() { 1 } else { threads });
-        let text = format!("{text}, merging ranges of keys on {}", explain::count(threads, "thread"));
+        let exec = operator.plan_with(
+            Some(step.exec.clone()),
+            promises,
+            if together.is_empty() { 1 } else { threads },
+        );
+        let text =
+            format!("{text}, merging ranges of keys on {}", explain::count(threads, "thread"));
         Ok(step.then(exec).saying(text).starting(Boundary::Reducers))
-    }
-
-    pub(super) fn window(
-        &mut self,
-        frame: &Frame,
-        calls: &[&Definition],
-        input: &Node,
-        needed: &Names,
-    ) -> Result<Step> {
-        if calls.is_empty() {
-            return self.build(input, needed);
-        }
-        let needed = with(needed, referenced(calls.iter().map(|(_, call)| call)));
-        let keys = [frame.order.as_slice(), &frame.ties].concat();
-        let step = self.sorted(input, &needed, &frame.partition, &keys, None)?;
-        let Compiler { schema, properties, context } = Compiler::new(&step.schema())?;
-        let functions: Vec<_> = calls
-            .iter()
-            .map(|(name, call)| {
-                create_window_expr_with_name(call, name, &schema, &properties, &context)
-            })
-            .try_collect()?;
-        let (input, is_spread) = (step.exec.clone(), step.partitions() > 1);
-        let exec: Arc<dyn ExecutionPlan> =
-            if functions.iter().all(|function| function.uses_bounded_memory()) {
-                Arc::new(BoundedWindowAggExec::try_new(
-                    functions,
-                    input,
-                    InputOrderMode::Sorted,
-                    is_spread,
-                )?)
-            } else {
-                Arc::new(WindowAggExec::try_new(functions, input, is_spread)?)
-            };
-        Ok(step
-            .then(exec)
-            .saying(format!("Window: {}", calls.iter().map(|(name, _)| name).join(", "))))
     }
 
     pub(super) fn counter(
@@ -120,7 +89,9 @@ fn sort_expr(key: &Key, schema: &Schema) -> Result<PhysicalSortExpr> {
 fn top(step: Step, keys: &[Key], limit: usize, text: &str) -> Result<Step> {
     let order: Vec<_> = keys.iter().map(|key| sort_expr(key, &step.schema())).try_collect()?;
     let Some(order) = LexOrdering::new(order).filter(|_| limit > 0) else { return Ok(step) };
-    let heap = SortExec::new(order.clone(), step.exec.clone()).with_preserve_partitioning(true).with_fetch(Some(limit));
+    let heap = SortExec::new(order.clone(), step.exec.clone())
+        .with_preserve_partitioning(true)
+        .with_fetch(Some(limit));
     let step = step.then(Arc::new(heap)).saying(format!("{text}, keeping the first {limit}"));
     if step.partitions() == 1 {
         return Ok(step);

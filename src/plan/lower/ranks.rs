@@ -144,13 +144,7 @@ fn ranking_of(op: &Op) -> Option<(Frame, Ranking, Name)> {
         }
         Op::Window { frame, calls } => {
             let [(name, Expr::WindowFunction(call))] = calls.as_slice() else { return None };
-            let ranking = match call.fun.name() {
-                "row_number" => Ranking::RowNumber,
-                "rank" => Ranking::Rank,
-                "dense_rank" => Ranking::DenseRank,
-                _ => return None,
-            };
-            Some((frame.clone(), ranking, name.clone()))
+            Some((frame.clone(), Ranking::named(call.fun.name())?, name.clone()))
         }
         _ => None,
     }

@@ -1,0 +1,108 @@
+//! Window functions.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::NullTreatment;
+use datafusion::physical_expr::window::PlainAggregateWindowExpr;
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
+use datafusion::physical_plan::{InputOrderMode, WindowExpr};
+use datafusion::physical_planner::create_window_expr_with_name;
+use itertools::Itertools;
+
+use super::{Builder, Compiler, Step, with};
+use crate::error::Result;
+use crate::exec::{GroupWindowExec, Operator, Ranking, WindowCall};
+use crate::plan::tree::{Definition, Frame, Names, Node, referenced};
+
+impl Builder<'_> {
+    pub(super) fn window(
+        &mut self,
+        frame: &Frame,
+        calls: &[&Definition],
+        input: &Node,
+        needed: &Names,
+    ) -> Result<Step> {
+        if calls.is_empty() {
+            return self.build(input, needed);
+        }
+        let needed = with(needed, referenced(calls.iter().map(|(_, call)| call)));
+        let keys = [frame.order.as_slice(), &frame.ties].concat();
+        let step = self.sorted(input, &needed, &frame.partition, &keys, None)?;
+        let Compiler { schema, properties, context } = Compiler::new(&step.schema())?;
+        let function = |(name, call): &&Definition| {
+            create_window_expr_with_name(call, name, &schema, &properties, &context)
+        };
+        let functions: Vec<_> = calls.iter().map(function).try_collect()?;
+
+        // Without PARTITION BY the one group is the whole input, so it had better stream.
+        let exec = if frame.partition.is_empty()
+            && functions.iter().all(|function| function.uses_bounded_memory())
+        {
+            Arc::new(BoundedWindowAggExec::try_new(
+                functions,
+                step.exec.clone(),
+                InputOrderMode::Sorted,
+                false,
+            )?)
+        } else {
+            let added: Vec<_> = functions.iter().map(|function| function.field()).try_collect()?;
+            let schema = Schema::new([schema.fields().to_vec(), added].concat());
+            let rules_are_on = self.environment.rules_are_on();
+            let choose = |((_, call), function): (&&Definition, Arc<dyn WindowExpr>)| {
+                shortcut(call, &*function)
+                    .filter(|_| rules_are_on)
+                    .unwrap_or(WindowCall::Other(function))
+            };
+            let operator = GroupWindowExec {
+                groups: step.indices(&frame.partition)?,
+                order: step.indices(frame.order.iter().map(|key| &key.name))?,
+                calls: calls.iter().zip(functions).map(choose).collect(),
+            };
+            operator.plan(Some(step.exec.clone()), Arc::new(schema), step.partitions())
+        };
+        Ok(step
+            .then(exec)
+            .saying(format!("Window: {}", calls.iter().map(|(name, _)| name).join(", "))))
+    }
+}
+
+/// The way to evaluate `call` over many groups at once, if there is one.
+fn shortcut(call: &Expr, function: &dyn WindowExpr) -> Option<WindowCall> {
+    let Expr::WindowFunction(call) = call else { return None };
+    let (name, params) = (call.fun.name(), &call.params);
+    if params.filter.is_some()
+        || params.distinct
+        || params.null_treatment == Some(NullTreatment::IgnoreNulls)
+    {
+        return None;
+    }
+    if let Some(ranking) = Ranking::named(name) {
+        return Some(WindowCall::Ranking(ranking));
+    }
+    if let "lag" | "lead" = name {
+        let ScalarValue::Int64(Some(distance)) = params.args.get(1)?.as_literal()? else {
+            return None;
+        };
+        let has_default = params
+            .args
+            .get(2)
+            .is_some_and(|default| !default.as_literal().is_some_and(ScalarValue::is_null));
+        let arguments = function.expressions();
+        let default = arguments.get(2).cloned().filter(|_| has_default);
+        return Some(WindowCall::Shift {
+            value: arguments.first()?.clone(),
+            by: if name == "lag" { -distance } else { *distance },
+            default,
+        });
+    }
+    let aggregate =
+        function.as_any().downcast_ref::<PlainAggregateWindowExpr>()?.get_aggregate_expr();
+    let frame = &params.window_frame;
+    (frame.start_bound.is_unbounded()
+        && frame.end_bound.is_unbounded()
+        && aggregate.groups_accumulator_supported())
+    .then(|| WindowCall::Total(Arc::new(aggregate.clone())))
+}
