@@ -34,7 +34,9 @@ pub(super) fn number(text: &str) -> Result<Typed> {
         "S" => digits.parse::<i16>().ok().map(|value| Typed::new(lit(value), Type::SmallInt)),
         "L" => bigint(),
         "D" => double(),
-        "BD" => exact(digits),
+        "BD" => exact(digits).or_else(|| {
+            Some(Typed::new(lit(ScalarValue::Decimal128(None, 1, 0)), Type::Decimal(1, 0)))
+        }),
         _ if digits.contains('E') => double(),
         _ => digits.parse().ok().map(int).or_else(bigint).or_else(|| exact(digits)).or_else(double),
     };

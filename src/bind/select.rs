@@ -19,7 +19,8 @@ use crate::{error, functions};
 impl Binder<'_> {
     /// `query` brings the ORDER BY and LIMIT, which may read what the select list leaves out.
     pub fn select(&mut self, select: &Select, query: &Query) -> Result<Relation> {
-        let narrows_constants = mem::take(&mut self.narrows_constants);
+        // A value that has been through Hive's sort is no longer a constant.
+        let narrows_constants = mem::take(&mut self.narrows_constants) && query.order_by.is_empty();
         let input = match &select.from {
             Some(source) => self.source(source, &select.broadcast)?,
             None => Relation::one_row(),

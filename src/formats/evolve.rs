@@ -8,10 +8,10 @@ use arrow::datatypes::{Date32Type, Decimal128Type};
 use chrono_tz::Tz;
 
 use super::ReadRequest;
+use crate::error;
 use crate::error::Result;
 use crate::types::calendar::{Civil, day_of, midnight};
-use crate::types::{self, Column, Type, is_castable, storage_fields};
-use crate::{bail, error};
+use crate::types::{self, Column, Type, is_castable, nested, storage_fields};
 
 /// How one file's values are read.
 #[derive(Clone, Copy, Debug)]
@@ -58,10 +58,13 @@ impl Evolution {
             _ if from == to && !self.is_julian => Ok(array.clone()),
             (Type::Void, _) | (_, Type::Void) => Ok(new_null_array(&to.storage(), array.len())),
             (Type::Array(from), Type::Array(to)) => self.list(array, from, to),
-            (Type::Map(key, value), Type::Map(..)) => {
-                self.map(array, &Type::map_entry(key, value), to)
+            (Type::Map(from_key, from), Type::Map(key, value)) => {
+                self.list(array, &Type::map_entry(from_key, from), &Type::map_entry(key, value))
             }
-            (Type::Array(entry), Type::Map(..)) => self.map(array, entry, to),
+            (Type::Map(key, value), Type::Array(entry)) => {
+                self.list(array, &Type::map_entry(key, value), entry)
+            }
+            (Type::Array(entry), Type::Map(..)) => self.pairs(array, entry, to),
             (Type::Struct(from), Type::Struct(to)) => self.fields(array, from, to),
             (Type::Struct(from), Type::Union(to)) => {
                 self.fields(array, from, &Type::union_fields(to))
@@ -126,23 +129,17 @@ impl Evolution {
     }
 
     /// A map from a list of structs, whose first two fields are the key and the value.
-    fn map(&self, array: &ArrayRef, entry: &Type, to: &Type) -> Result<ArrayRef> {
+    fn pairs(&self, array: &ArrayRef, entry: &Type, to: &Type) -> Result<ArrayRef> {
         let (Type::Struct(fields), Type::Map(key, value)) = (entry, to) else {
-            bail!(DatatypeMismatch, "the file has array<{entry}> where the table has {to}");
+            return self.scalar(array, &Type::array(entry.clone()), to);
         };
-        let renamed = fields
-            .iter()
-            .zip(["key", "value"])
-            .map(|(field, name)| Column::new(name, field.ty.clone()));
-        let (_, offsets, entries, nulls) = array.as_list::<i32>().clone().into_parts();
-        let to = [Column::new("key", (**key).clone()), Column::new("value", (**value).clone())];
-        let entries = self.fields(&entries, &renamed.collect::<Vec<_>>(), &to)?;
-        Ok(Arc::new(ListArray::try_new(
-            Type::map_entry(key, value).item_field(),
-            offsets,
-            entries,
-            nulls,
-        )?))
+        let [key_field, value_field, ..] = fields.as_slice() else {
+            return self.scalar(array, &Type::array(entry.clone()), to);
+        };
+        let entries = nested::used_entries(array);
+        let side = |at, from: &Column, to| self.apply(entries.as_struct().column(at), &from.ty, to);
+        let sides = [side(0, key_field, key)?, side(1, value_field, value)?];
+        nested::map(to, array.as_list::<i32>().offsets().lengths(), sides, array.nulls().cloned())
     }
 
     /// Fields match by name, or by position if no name does.

@@ -134,7 +134,7 @@ pub trait FileFormat: Debug + Send + Sync {
 
     /// The type that a column gets when it is declared with `ty`.
     fn stored_type(&self, ty: &Type) -> Result<Type> {
-        Ok(ty.clone())
+        Ok(ty.in_lower_case())
     }
 
     /// Delimited text can pass lines from file to file without parsing them.

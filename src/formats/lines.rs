@@ -13,6 +13,7 @@ use memchr::{memchr2, memrchr2};
 use super::codec::Compressor;
 use super::{Codec, DataFile, OpenFile, Output, Properties};
 use crate::error::{Code, Error, Result};
+use crate::types::raw_bytes::encoding_named;
 use crate::{bail, error};
 
 /// Small enough that a block and its index stay in a core's cache.
@@ -54,7 +55,7 @@ impl LineOptions {
         };
         let encoding = match properties.get("serialization.encoding") {
             None => None,
-            Some(label) => match Encoding::for_label(label.as_bytes()) {
+            Some(label) => match encoding_named(label) {
                 Some(encoding) => Some(encoding).filter(|encoding| *encoding != encoding_rs::UTF_8),
                 None => bail!(
                     FeatureNotSupported,

@@ -22,6 +22,7 @@ mod serde;
 mod synced;
 pub mod text;
 
+pub use self::avro::AVRO_SCHEMA;
 pub use self::bucketing::Bucketing;
 pub use self::codec::Codec;
 pub use self::file::{DataFile, OpenFile};

@@ -9,9 +9,10 @@ use itertools::Itertools;
 use super::call::Call;
 use super::constant;
 use super::registry::family;
-use super::scalar::collection::{list, record, structure, with_entries};
+use super::scalar::collection::structure;
 use crate::bail;
 use crate::error::Result;
+use crate::types::nested::{list, record, with_entries};
 use crate::types::{Column, Type, Typed};
 
 /// The most rows that one batch of calls may generate, which bounds its memory.

@@ -1,5 +1,6 @@
 //! Which files a scan reads: partition, bucket and file pruning, sampling, and splits.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use super::nodes::{Sample, TableRead};
 use super::tree::Name;
 use crate::error::Result;
 use crate::exec::{Part, ScanOutput, Split, batch_of};
-use crate::formats::{DataFile, Format};
+use crate::formats::{AVRO_SCHEMA, DataFile, Format};
 use crate::types::{Column, Type, cast, hive_hash};
 use crate::warehouse::{DEFAULT_PARTITION, Partition, Table};
 
@@ -158,7 +159,12 @@ impl Listing {
     }
 
     fn format_of(&self, partition: &Partition) -> Result<(Format, Arc<[Column]>)> {
-        let format = Format::of(&partition.storage, &self.table.properties)?;
+        // A partition of an Avro table is read by the table's current schema.
+        let mut properties = Cow::Borrowed(&self.table.properties);
+        if let Some(schema) = self.table.storage.properties.get(AVRO_SCHEMA) {
+            properties.to_mut().entry(AVRO_SCHEMA.to_owned()).or_insert_with(|| schema.clone());
+        }
+        let format = Format::of(&partition.storage, &properties)?;
         let columns = if format.is_self_describing() {
             self.columns.clone()
         } else {

@@ -135,7 +135,7 @@ impl Parser<'_> {
     }
 
     fn struct_field(&mut self) -> Result<Column> {
-        let name = self.word()?.name;
+        let name = self.word()?.written;
         self.expect(Token::Colon)?;
         let ty = self.data_type()?;
         self.after("COMMENT", Self::string)?;

@@ -212,6 +212,10 @@ impl Parser<'_> {
         let mut operands = self.query_or_list()?;
         let right = match operands.len() {
             1 => operands.remove(0),
+            _ if operator == "like" => {
+                operands.insert(0, left);
+                return self.operator(if all { "likeall" } else { "likeany" }, operands, span);
+            }
             _ => self.node(ExprKind::Row(operands), span)?,
         };
         self.node(

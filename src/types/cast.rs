@@ -94,7 +94,11 @@ fn to_text(array: &ArrayRef, from: &Type, zone: Tz) -> StringViewArray {
             continue;
         }
         text.clear();
-        printer.write(row, &mut text);
+        match from {
+            // Unlike a printed column, this has no trailing zeros.
+            Type::Decimal(..) => printer.write_json(row, &mut text),
+            _ => printer.write(row, &mut text),
+        }
         if *from == Type::Boolean {
             text.make_ascii_uppercase();
         }
@@ -200,7 +204,9 @@ fn from_double(values: &Float64Array, to: &Type) -> Option<ArrayRef> {
         Type::Float => Arc::new(values.unary::<_, Float32Type>(|value| value as f32)),
         Type::Double => Arc::new(values.clone()),
         Type::Decimal(precision, scale) => exact(*precision, *scale),
-        Type::Timestamp => exact(TIMESTAMP_DIGITS, 9),
+        Type::Timestamp => {
+            return from_decimal(exact(MAX_PRECISION, FINE_SCALE).as_primitive(), FINE_SCALE, to);
+        }
         // Java saturates to int first.
         _ => return from_integer(&values.unary(|value| i64::from(value as i32)), to),
     })
@@ -208,19 +214,33 @@ fn from_double(values: &Float64Array, to: &Type) -> Option<ArrayRef> {
 
 /// Digits of the largest nanosecond count that is taken as a timestamp: 300 million years.
 const TIMESTAMP_DIGITS: u8 = 25;
+/// Enough to hold a double's fraction, so that it is cut to nanoseconds and not rounded.
+const FINE_SCALE: u8 = 22;
 
 fn from_decimal(values: &Decimal128Array, scale: u8, to: &Type) -> Option<ArrayRef> {
-    let rescale = |precision: u8, to_scale: u8| {
-        let convert = |value| decimal::fit(decimal::rescale(value, scale, to_scale)?, precision);
-        wide(values.unary_opt(convert), to)
-    };
     Some(match to {
         Type::Boolean => Arc::new(BooleanArray::from_unary(values, |value| value != 0)),
         Type::Float | Type::Double => {
             return from_double(&values.unary(|value| decimal::to_double(value, scale)), to);
         }
-        Type::Decimal(precision, scale) => rescale(*precision, *scale),
-        Type::Timestamp => rescale(TIMESTAMP_DIGITS, 9),
+        Type::Decimal(precision, to_scale) => wide(
+            values.unary_opt(|value| {
+                decimal::fit(decimal::rescale(value, scale, *to_scale)?, *precision)
+            }),
+            to,
+        ),
+        Type::Timestamp => {
+            let (excess, missing) = (
+                decimal::power(scale.saturating_sub(9)),
+                decimal::power(9_u8.saturating_sub(scale)),
+            );
+            wide(
+                values.unary_opt(|value| {
+                    decimal::fit((value / excess).checked_mul(missing)?, TIMESTAMP_DIGITS)
+                }),
+                to,
+            )
+        }
         _ => {
             let whole = |value: i128| i64::try_from(value / decimal::power(scale)).ok();
             return narrow_or_null(values.unary_opt(whole), to);

@@ -26,6 +26,9 @@ pub const MONTHS: [&str; 12] = [
 pub const WEEKDAYS: [&str; 7] =
     ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
+/// Stands for Joda-Time's `S`.
+const FRACTION: u8 = b'f';
+
 #[derive(Debug)]
 pub struct DatePattern(Vec<Part>);
 
@@ -81,6 +84,16 @@ impl DatePattern {
             bail!(InvalidDatetimeFormat, "the date pattern \"{pattern}\" has an unclosed quote");
         }
         Ok(Self(parts))
+    }
+
+    /// A pattern of Joda-Time, for parsing. There `S` is a fraction, and `Y` an ordinary year.
+    pub fn joda(pattern: &str) -> Result<Self> {
+        let translate = |part| match part {
+            Part::Field(b'S', width) => Part::Field(FRACTION, width),
+            Part::Field(b'Y', width) => Part::Field(b'y', width),
+            other => other,
+        };
+        Ok(Self(Self::new(pattern)?.0.into_iter().map(translate).collect()))
     }
 
     /// Appends a wall-clock time. `zone` serves only the letters that name it.
@@ -155,19 +168,17 @@ impl DatePattern {
                 continue;
             }
             // The width limits a number only when another follows at once.
-            let most = if self.0.get(index + 1).is_some_and(Part::is_number) { width } else { 9 };
+            let most =
+                if self.0.get(index + 1).is_some_and(Part::is_number) { width.min(9) } else { 9 };
             let sign = usize::from(text.starts_with('-'));
             let digits = text.bytes().skip(sign).take(most).take_while(u8::is_ascii_digit).count();
             let number: i64 = text[..sign + digits].parse().ok()?;
             text = &text[sign + digits..];
-            fields.set(
-                letter,
-                if b"yY".contains(&letter) && width <= 2 && digits == 2 {
-                    nearby_year(number)
-                } else {
-                    number
-                },
-            );
+            match letter {
+                b'y' | b'Y' if width <= 2 && digits == 2 => fields.set(letter, nearby_year(number)),
+                FRACTION => fields.set(b'S', number * 1000 / 10_i64.pow(digits as u32)),
+                _ => fields.set(letter, number),
+            }
         }
         Some((fields.local(), fields.zone, text))
     }

@@ -9,6 +9,7 @@ mod hash;
 pub mod java_regex;
 pub mod json;
 mod name;
+pub mod nested;
 pub mod parse;
 mod postgres;
 pub mod print;
@@ -132,6 +133,37 @@ impl Type {
             .enumerate()
             .map(|(tag, ty)| Column::new(format!("field{tag}"), ty.clone()));
         std::iter::once(Column::new("tag", Self::TinyInt)).chain(members).collect()
+    }
+
+    /// This type with `change` applied to it and to each type inside it, innermost first.
+    #[must_use]
+    pub fn rewrite(&self, change: &impl Fn(Self) -> Self) -> Self {
+        let field = |field: &Column| Column::new(&field.name, field.ty.rewrite(change));
+        change(match self {
+            Self::Array(element) => Self::array(element.rewrite(change)),
+            Self::Map(key, value) => Self::map(key.rewrite(change), value.rewrite(change)),
+            Self::Struct(fields) => Self::Struct(fields.iter().map(field).collect()),
+            Self::Union(members) => {
+                Self::Union(members.iter().map(|ty| ty.rewrite(change)).collect())
+            }
+            scalar => scalar.clone(),
+        })
+    }
+
+    /// The same shape, with each TIMESTAMP as an instant.
+    #[must_use]
+    pub fn with_instants(&self) -> Self {
+        self.rewrite(&|ty| if ty == Self::Timestamp { Self::TimestampLocalTz } else { ty })
+    }
+
+    /// The same type, with the names of its fields in lower case.
+    #[must_use]
+    pub fn in_lower_case(&self) -> Self {
+        let lower = |field: Column| Column::new(field.name.to_lowercase(), field.ty);
+        self.rewrite(&|ty| match ty {
+            Self::Struct(fields) => Self::Struct(fields.into_iter().map(lower).collect()),
+            other => other,
+        })
     }
 
     pub fn is_integer(&self) -> bool {

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, StringViewArray};
+use encoding_rs::Encoding;
 
 /// In a view that holds its value, the bits that only a byte outside ASCII sets.
 const HIGH_BITS: u128 = u128::from_ne_bytes([0x80; 16]) << 32;
@@ -70,4 +71,10 @@ pub fn encode_array(texts: &StringViewArray) -> BinaryViewArray {
         return texts.iter().map(|text| text.map(encode)).collect();
     }
     texts.clone().to_binary_view()
+}
+
+/// The character set with this name, which may have Java's spelling, such as `ISO8859_1`.
+pub fn encoding_named(name: &str) -> Option<&'static Encoding> {
+    Encoding::for_label(name.as_bytes())
+        .or_else(|| Encoding::for_label(name.replace('_', "-").as_bytes()))
 }

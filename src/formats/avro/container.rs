@@ -19,7 +19,7 @@ use crate::formats::evolve::{Evolution, find_column};
 use crate::formats::records::json;
 use crate::formats::synced::{Marker, SyncedFile, read_block};
 use crate::formats::{BATCH_ROWS, FileWriter, OpenFile, Output, ReadRequest, WriteRequest};
-use crate::types::{self, Column, Type};
+use crate::types::{self, Column};
 
 pub const SIGNATURE: &[u8] = b"Obj\x01";
 const BLOCK_BYTES: usize = 256 << 10;
@@ -86,20 +86,6 @@ impl Codec {
             }
         }
         Ok(packed)
-    }
-}
-
-/// The same shape, with each TIMESTAMP as the instant that Avro stores.
-fn with_instants(ty: &Type) -> Type {
-    match ty {
-        Type::Timestamp => Type::TimestampLocalTz,
-        Type::Array(element) => Type::array(with_instants(element)),
-        Type::Map(_, value) => Type::map(Type::String, with_instants(value)),
-        Type::Struct(fields) => Type::Struct(
-            fields.iter().map(|field| Column::new(&field.name, with_instants(&field.ty))).collect(),
-        ),
-        Type::Union(members) => Type::Union(members.iter().map(with_instants).collect()),
-        other => other.clone(),
     }
 }
 
@@ -190,7 +176,7 @@ impl Reader {
         let read = |place: usize| match &self.sources[place] {
             Ok(at) => Ok(arrays[*at]
                 .clone()
-                .map(|array| (array, with_instants(&self.fields[*at].0.schema.ty)))),
+                .map(|array| (array, self.fields[*at].0.schema.ty.with_instants()))),
             Err(None) => Ok(None),
             Err(Some(default)) => {
                 let ty = &self.request.columns[self.request.projection[place]].ty;

@@ -15,7 +15,8 @@ use crate::error;
 use crate::error::Result;
 use crate::types::{Column, Type};
 
-const LITERAL: &str = "avro.schema.literal";
+/// The property that holds a table's schema.
+pub const AVRO_SCHEMA: &str = "avro.schema.literal";
 
 #[derive(Debug)]
 pub struct Avro {
@@ -27,12 +28,14 @@ pub struct Avro {
 impl Avro {
     pub fn new(mut properties: Properties) -> Result<Self> {
         properties.retain(|name, value| !name.starts_with("avro.schema.") || value != "none");
-        if properties.contains_key("avro.schema.url") && !properties.contains_key(LITERAL) {
+        if properties.contains_key("avro.schema.url") && !properties.contains_key(AVRO_SCHEMA) {
             return Err(error!(FeatureNotSupported, "avro.schema.url is not supported")
                 .hint("Put the schema's text in avro.schema.literal, or declare the columns."));
         }
-        let declared =
-            properties.get(LITERAL).map(|text| Schema::parse_table(text.as_bytes())).transpose()?;
+        let declared = properties
+            .get(AVRO_SCHEMA)
+            .map(|text| Schema::parse_table(text.as_bytes()))
+            .transpose()?;
         Ok(Self { properties, declared: declared.unwrap_or_default() })
     }
 }
@@ -59,7 +62,7 @@ impl FileFormat for Avro {
     }
 
     fn writer(&self, output: Output, request: &WriteRequest) -> Result<Box<dyn FileWriter>> {
-        let schema = match self.properties.get(LITERAL) {
+        let schema = match self.properties.get(AVRO_SCHEMA) {
             Some(literal) => literal.clone(),
             None => schema::of_columns(&request.columns, &mut 0)?.to_string(),
         };

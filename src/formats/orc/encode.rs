@@ -16,6 +16,7 @@ use super::{TIMESTAMP_BASE, run_encode};
 use crate::error::Result;
 use crate::formats::cursor::write_varint;
 use crate::types::calendar::split_seconds;
+use crate::types::nested::used_entries;
 use crate::types::{Type, print, raw_bytes};
 
 /// A dictionary is given up once this many values have shown that too few of them repeat.
@@ -254,9 +255,7 @@ impl Encoder {
                 let lengths: Vec<i64> =
                     lists.offsets().lengths().map(|length| length as i64).collect();
                 run_encode::integers(&lengths, false, &mut self.secondary);
-                let (first, last) =
-                    (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
-                let entries = lists.values().slice(first, last - first);
+                let entries = used_entries(array);
                 if let Type::Map(..) = ty {
                     entries.as_struct().columns().to_vec()
                 } else {

@@ -17,6 +17,7 @@ use super::{
     WriteRequest,
 };
 use crate::error::Result;
+use crate::types::Type;
 
 const MAGIC: &str = "ORC";
 /// Timestamps count seconds from 2015-01-01 00:00:00 in the writer's zone.
@@ -52,6 +53,10 @@ impl FileFormat for Orc {
 
     fn writer(&self, output: Output, request: &WriteRequest) -> Result<Box<dyn FileWriter>> {
         Ok(Box::new(write::Writer::new(output, request, &self.0)?))
+    }
+
+    fn stored_type(&self, ty: &Type) -> Result<Type> {
+        Ok(ty.clone())
     }
 
     fn check(&self, file: &DataFile) -> Result<()> {

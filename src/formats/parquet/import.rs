@@ -12,6 +12,7 @@ use crate::bail;
 use crate::error::Result;
 use crate::types::calendar::midnight;
 use crate::types::decimal::MAX_PRECISION;
+use crate::types::nested::record;
 use crate::types::{Column, NANOS, Type, raw_bytes, storage_fields};
 
 /// The field id that marks a fixed array as an INT96, under its key in an Arrow field's metadata.
@@ -51,10 +52,13 @@ pub fn import(array: &ArrayRef, field: &Field) -> Result<(ArrayRef, Type)> {
             let lists = array.as_list::<i32>();
             return list(array, lists.offsets(), import(lists.values(), element)?);
         }
-        // A list of pairs, which `Evolution` reads as a map where the table has one.
-        DataType::Map(entry, _) => {
-            let entries: ArrayRef = Arc::new(array.as_map().entries().clone());
-            return list(array, array.as_map().offsets(), import(&entries, entry)?);
+        DataType::Map(..) => {
+            let maps = array.as_map();
+            let side = |at| import(maps.entries().column(at), &maps.entries().fields()[at]);
+            let ((keys, key), (values, value)) = (side(0)?, side(1)?);
+            let entry = Type::map_entry(&key, &value);
+            let entries = record(&entry, vec![keys, values], maps.entries().len(), None)?;
+            return Ok((list(array, maps.offsets(), (entries, entry))?.0, Type::map(key, value)));
         }
         DataType::Struct(fields) => {
             let (mut arrays, mut columns) = (Vec::new(), Vec::new());

@@ -15,6 +15,7 @@ use super::{
     WriteRequest,
 };
 use crate::error::{Error, Result};
+use crate::types::Type;
 
 const INT96_BYTES: i32 = 12;
 /// The Julian day number of 1970-01-01, by which an INT96 counts.
@@ -51,6 +52,10 @@ impl FileFormat for Parquet {
 
     fn writer(&self, output: Output, request: &WriteRequest) -> Result<Box<dyn FileWriter>> {
         Ok(Box::new(write::Writer::new(output, request, &self.0)?))
+    }
+
+    fn stored_type(&self, ty: &Type) -> Result<Type> {
+        Ok(ty.clone())
     }
 
     fn check(&self, file: &DataFile) -> Result<()> {

@@ -38,6 +38,7 @@ impl<S: Splitter + 'static> FieldReader<S> {
         delimiters: &Arc<Delimiters>,
         request: &ReadRequest,
     ) -> Result<Box<dyn RowReader>> {
+        let delimiters = &delimiters.under(&request.settings);
         let decoders = request.projection.iter().map(|&index| {
             let column = request.columns[index].clone();
             decoder(&column.ty, delimiters, 1, request.zone).map(|decoder| (index, column, decoder))

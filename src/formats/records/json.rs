@@ -28,15 +28,7 @@ impl Json {
 
 /// The same shape, with STRING for each scalar.
 fn as_text(ty: &Type) -> Type {
-    match ty {
-        Type::Array(element) => Type::array(as_text(element)),
-        Type::Map(_, value) => Type::map(Type::String, as_text(value)),
-        Type::Struct(fields) => Type::Struct(
-            fields.iter().map(|field| Column::new(&field.name, as_text(&field.ty))).collect(),
-        ),
-        Type::Union(members) => Type::Union(members.iter().map(as_text).collect()),
-        _ => Type::String,
-    }
+    ty.rewrite(&|ty| if ty.is_nested() { ty } else { Type::String })
 }
 
 /// One JSON value as an array of one `ty`.

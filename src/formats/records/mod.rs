@@ -41,7 +41,7 @@ trait Serde: Debug + Send + Sync {
     }
 
     fn stored_type(&self, ty: &Type) -> Result<Type> {
-        Ok(ty.clone())
+        Ok(ty.in_lower_case())
     }
 }
 

@@ -44,6 +44,7 @@ impl LineCopier {
                 && target.escape.is_none()
                 && source.null == target.null
                 && !source.last_column_takes_rest
+                && source.timestamp_formats.is_empty()
                 && !fields.is_empty(),
             same_separator: source.field() == target.field(),
             is_prefix: fields.iter().copied().eq(0..fields.len()),

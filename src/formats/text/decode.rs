@@ -16,6 +16,7 @@ use super::index::{FieldIndex, Row};
 use super::nested::nested_decoder;
 use super::strings::Strings;
 use crate::error::Result;
+use crate::types::date_pattern::DatePattern;
 use crate::types::{Type, parse};
 
 const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -93,6 +94,9 @@ pub fn decoder(
             scalars::<Decimal128Type>(ty, move |text| parse::decimal(text, precision, scale))
         }
         Type::Date => scalars::<Date32Type>(ty, parse::date),
+        Type::Timestamp if !delimiters.timestamp_formats.is_empty() => {
+            scalars::<Decimal128Type>(ty, formatted_timestamps(&delimiters.timestamp_formats)?)
+        }
         Type::Timestamp => scalars::<Decimal128Type>(ty, parse::timestamp),
         Type::TimestampLocalTz => {
             scalars::<Decimal128Type>(ty, move |text| parse::instant(text, zone))
@@ -104,6 +108,24 @@ pub fn decoder(
         }
         Type::Binary => Box::new(Binaries(BinaryViewBuilder::new())),
         _ => nested_decoder(ty, delimiters, level, zone)?,
+    })
+}
+
+/// Hive's `TimestampParser`, whose patterns keep only milliseconds.
+fn formatted_timestamps(formats: &[String]) -> Result<impl Fn(&[u8]) -> Option<i128> + use<>> {
+    let patterns = formats
+        .iter()
+        .map(|format| (format != "millis").then(|| DatePattern::joda(format)).transpose());
+    let patterns = patterns.collect::<Result<Vec<_>>>()?;
+    Ok(move |text: &[u8]| {
+        let read = |pattern: &Option<DatePattern>| match pattern {
+            None => Some(i128::from(parse::integer(text)?) * 1_000_000),
+            Some(pattern) => match pattern.parse(str::from_utf8(text).ok()?)? {
+                (local, zone, "") => Some(zone.map_or(local, |zone| zone.to_instant(local))),
+                _ => None,
+            },
+        };
+        patterns.iter().find_map(read).or_else(|| parse::timestamp(text))
     })
 }
 

@@ -1,9 +1,14 @@
 //! The properties of LazySimpleSerDe (Hive's `LazySerDeParameters`).
 
+use std::sync::Arc;
+
 use crate::bail;
 use crate::error::Result;
 use crate::formats::{Properties, is_set};
+use crate::settings::Settings;
 use crate::types::Type;
+
+const EXTENDED_BOOLEANS: &str = "hive.lazysimple.extended_boolean_literal";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delimiters {
@@ -14,6 +19,8 @@ pub struct Delimiters {
     pub last_column_takes_rest: bool,
     /// Whether `t`, `f`, `1` and `0` are booleans.
     pub extended_booleans: bool,
+    /// Joda patterns, or `millis`, that are tried before the usual form of a timestamp.
+    pub timestamp_formats: Vec<String>,
 }
 
 impl Delimiters {
@@ -41,8 +48,22 @@ impl Delimiters {
             null: properties.get("serialization.null.format").map_or("\\N", String::as_str).into(),
             escape: properties.contains_key("escape.delim").then(|| byte(&["escape.delim"], b'\\')),
             last_column_takes_rest: flag("serialization.last.column.takes.rest"),
-            extended_booleans: flag("hive.lazysimple.extended_boolean_literal"),
+            extended_booleans: flag(EXTENDED_BOOLEANS),
+            timestamp_formats: properties.get("timestamp.formats").map_or(Vec::new(), |list| {
+                list.replace("\\,", "\0")
+                    .split(',')
+                    .map(|format| format.replace('\0', ","))
+                    .collect()
+            }),
         })
+    }
+
+    /// These options as the session's settings amend them.
+    pub fn under(self: &Arc<Self>, settings: &Settings) -> Arc<Self> {
+        match settings.flag(EXTENDED_BOOLEANS, false) {
+            true => Arc::new(Self { extended_booleans: true, ..Self::clone(self) }),
+            false => self.clone(),
+        }
     }
 
     pub fn field(&self) -> u8 {

@@ -50,7 +50,9 @@ impl TextReader {
         request: ReadRequest,
         extras: TextExtras,
     ) -> Result<Self> {
-        let ReadRequest { columns, projection, zone, .. } = &request;
+        let ReadRequest { columns, projection, zone, settings, .. } = &request;
+        let format =
+            &TextFormat { delimiters: format.delimiters.under(settings), ..format.clone() };
         let copier =
             extras.line.map(|line| LineCopier::new(columns, &format.delimiters, &line, *zone));
         Ok(Self {

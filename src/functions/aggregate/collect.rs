@@ -13,7 +13,7 @@ use hashbrown::hash_table::Entry;
 use super::Aggregate;
 use super::groups::{Groups, udaf};
 use crate::error::Result;
-use crate::functions::scalar::collection::list;
+use crate::types::nested::{list, used_entries};
 use crate::types::{Type, Typed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -165,13 +165,10 @@ impl Groups for Collection {
     }
 
     fn merge(&mut self, states: &[ArrayRef], groups: &[usize]) -> Result<()> {
-        let lists = states[0].as_list::<i32>();
-        let ends = lists.offsets();
-        let (first, last) = (ends[0], ends[lists.len()]);
-        let rows = ends.windows(2).zip(groups).flat_map(|(ends, group)| {
-            (ends[0]..ends[1]).map(move |row| ((row - first) as usize, *group))
-        });
-        self.add(&lists.values().slice(first as usize, (last - first) as usize), rows)
+        let lengths = states[0].as_list::<i32>().offsets().lengths();
+        let owners =
+            lengths.zip(groups).flat_map(|(length, group)| std::iter::repeat_n(*group, length));
+        self.add(&used_entries(&states[0]), owners.enumerate())
     }
 
     fn state(&self, count: usize) -> Result<Vec<ArrayRef>> {

@@ -12,7 +12,7 @@ use crate::bail;
 use crate::error::Result;
 use crate::functions::call::Call;
 use crate::functions::cast;
-use crate::functions::scalar::collection::{list, record};
+use crate::types::nested::{list, record};
 use crate::types::{Column, Type};
 
 /// Up to this many bins merge after every value, exactly as in Hive. More merge in bulk, because

@@ -11,7 +11,7 @@ use super::collect::{Keep, collect};
 use crate::bail;
 use crate::error::Result;
 use crate::functions::call::Call;
-use crate::functions::scalar::collection::{list, record};
+use crate::types::nested::{list, record};
 use crate::types::{Column, Type};
 
 pub fn ngrams(call: Call) -> Result<Aggregate> {

@@ -12,8 +12,8 @@ use super::{Aggregate, histogram};
 use crate::bail;
 use crate::error::Result;
 use crate::functions::call::Call;
-use crate::functions::scalar::collection::list;
 use crate::functions::{cast, constant};
+use crate::types::nested::list;
 use crate::types::{Type, Typed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

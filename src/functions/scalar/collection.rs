@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, DynComparator, Int8Array, ListArray, StructArray, UInt32Array,
-    make_comparator, new_empty_array,
+    Array, ArrayRef, AsArray, DynComparator, Int8Array, UInt32Array, make_comparator,
+    new_empty_array,
 };
-use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, interleave, is_null, nullif, take};
-use arrow::datatypes::{DataType, Int8Type};
+use arrow::datatypes::Int8Type;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
@@ -17,6 +16,7 @@ use crate::functions::call::Call;
 use crate::functions::constant;
 use crate::functions::kernel::{Batch, Kernel, Row};
 use crate::functions::registry::family;
+use crate::types::nested::{self, list, record, with_entries};
 use crate::types::{Column, Type, Typed, common_type, comparison_type};
 use crate::{bail, error};
 
@@ -44,35 +44,6 @@ family!("Arrays, maps and structs", Scalar {
     "sort_array_by", "sort_array_by(array, field, ...[, 'ASC'|'DESC'])", "An array of structs, sorted by the named fields."
         => sort_array_by;
 });
-
-/// An array or map of type `ty` whose rows have `lengths` of the `entries` each.
-pub fn list(
-    ty: &Type,
-    lengths: impl IntoIterator<Item = usize>,
-    entries: ArrayRef,
-    nulls: Option<NullBuffer>,
-) -> Result<ArrayRef> {
-    let DataType::List(field) = ty.storage() else {
-        bail!(Internal, "{ty} is not stored as a list")
-    };
-    if i32::try_from(entries.len()).is_err() {
-        bail!(ProgramLimitExceeded, "a batch of arrays has more than {} elements", i32::MAX);
-    }
-    Ok(Arc::new(ListArray::try_new(field, OffsetBuffer::from_lengths(lengths), entries, nulls)?))
-}
-
-/// A struct or union of type `ty`.
-pub fn record(
-    ty: &Type,
-    columns: Vec<ArrayRef>,
-    rows: usize,
-    nulls: Option<NullBuffer>,
-) -> Result<ArrayRef> {
-    let DataType::Struct(fields) = ty.storage() else {
-        bail!(Internal, "{ty} is not stored as a struct")
-    };
-    Ok(Arc::new(StructArray::try_new_with_length(fields, columns, nulls, rows)?))
-}
 
 /// Values from the arguments, each named by its argument and its place there.
 fn gather(
@@ -126,35 +97,8 @@ fn map(call: Call) -> Result<Typed> {
         };
         let keys = gather(batch, keys.clone(), &places(0), &key)?;
         let values = gather(batch, values.clone(), &places(1), &value)?;
-        unique_keys(batch, std::iter::repeat_n(count / 2, batch.rows), &keys, &values)
+        nested::map(batch.ty, std::iter::repeat_n(count / 2, batch.rows), [keys, values], None)
     })
-}
-
-/// Maps with `lengths` pairs each. A repeated key keeps its first place and its last value, as in
-/// Java's `LinkedHashMap`.
-pub fn unique_keys(
-    batch: &Batch,
-    lengths: impl Iterator<Item = usize>,
-    keys: &ArrayRef,
-    values: &ArrayRef,
-) -> Result<ArrayRef> {
-    let Type::Map(key, value) = batch.ty else { bail!(Internal, "{} is not a map", batch.ty) };
-    let compare = make_comparator(keys, keys, SortOptions::default())?;
-    let (mut kept, mut kept_lengths, mut next) = (Vec::<u32>::new(), Vec::new(), 0);
-    for length in lengths {
-        let first = kept.len();
-        for pair in next..next + length {
-            match kept[first..].iter_mut().find(|seen| compare(**seen as usize, pair).is_eq()) {
-                Some(seen) => *seen = pair as u32,
-                None => kept.push(pair as u32),
-            }
-        }
-        next += length;
-        kept_lengths.push(kept.len() - first);
-    }
-    let pairs =
-        record(&Type::map_entry(key, value), vec![keys.clone(), values.clone()], keys.len(), None)?;
-    list(batch.ty, kept_lengths, take(&pairs, &UInt32Array::from(kept), None)?, batch.nulls.clone())
 }
 
 const STRUCT: &str = "struct";
@@ -261,19 +205,6 @@ pub fn field_at(value: Typed, index: usize) -> Result<Typed> {
         None => column(batch.operand(0)),
     };
     Ok(constant::fold(Kernel::new(format!("field_{name}"), ty, Arc::new(body)).call(vec![value])))
-}
-
-/// Lists of the same lengths as `lists` and of type `ty`, over other entries.
-pub fn with_entries(lists: &ListArray, ty: &Type, entries: ArrayRef) -> Result<ArrayRef> {
-    let DataType::List(field) = ty.storage() else {
-        bail!(Internal, "{ty} is not stored as a list")
-    };
-    Ok(Arc::new(ListArray::try_new(
-        field,
-        lists.offsets().clone(),
-        entries,
-        lists.nulls().cloned(),
-    )?))
 }
 
 fn map_side(call: Call, side: &str) -> Result<Typed> {

@@ -49,13 +49,12 @@ pub fn cast(value: Typed, to: &Type, context: &Context) -> Result<Typed> {
     if from == Type::Void {
         return constant::null(to.clone());
     }
-    if from.is_integer()
+    if (from.is_integer() || from == Type::Boolean)
         && *to == Type::Timestamp
         && context.settings.flag("hive.int.timestamp.conversion.in.seconds", false)
     {
         return cast(cast(value, &Type::Decimal(19, 0), context)?, to, context);
     }
-    let value = constant::narrow_constant(value);
     if let Some(scalar) = value.expr.as_literal() {
         return constant::literal(
             types::cast(&scalar.to_array()?, &value.ty, to, zone)?,

@@ -12,14 +12,19 @@ use sha2::Digest;
 use crate::bail;
 use crate::error::Result;
 use crate::functions::call::Call;
-use crate::functions::constant;
 use crate::functions::kernel::{Batch, Kernel};
 use crate::functions::registry::family;
+use crate::functions::{cast, constant};
 use crate::types::{HashVersion, Type, Typed, hive_hash, raw_bytes};
 
 family!("Hashes, ciphers and encodings", Scalar {
     "hash", "hash(a, ...)", "Hive's hash, which places rows in reducers and in version 1 buckets."
-        => |call| Ok(hash(call.arity(1..)?.args, HashVersion::V1, None));
+        => |call| {
+            // `ObjectInspectorUtils.hashCode` takes a timestamp as an instant in the local zone.
+            let keys = call.args.iter().map(|key| cast(key.clone(), &key.ty.with_instants(), call.context));
+            let keys = keys.collect::<Result<_>>()?;
+            call.arity(1..).map(|_| hash(keys, HashVersion::V1, None))
+        };
     "murmur_hash", "murmur_hash(a, ...)", "The hash that places rows in version 2 buckets."
         => |call| Ok(hash(call.arity(1..)?.args, HashVersion::V2, None));
     "crc32", "crc32(data)", "The CRC-32 of a string or binary, as a BIGINT."
@@ -204,7 +209,7 @@ impl Charset {
             "UTF-16" => utf16(true, true),
             "UTF-16BE" => utf16(true, false),
             "UTF-16LE" => utf16(false, false),
-            _ => match encoding_rs::Encoding::for_label(name.as_bytes()) {
+            _ => match raw_bytes::encoding_named(name) {
                 Some(encoding) => Self::Other(encoding),
                 None => bail!(InvalidParameterValue, "there is no character set \"{name}\""),
             },

@@ -37,8 +37,8 @@ family!("Mathematics", Scalar {
     "cos", "cos(x)", "The cosine." => |call| real(call, f64::cos);
     "tan", "tan(x)", "The tangent." => |call| real(call, f64::tan);
     "cot", "cot(x)", "The cotangent." => |call| real(call, |x| x.tan().recip());
-    "asin", "asin(x)", "The arc sine." => |call| real(call, f64::asin);
-    "acos", "acos(x)", "The arc cosine." => |call| real(call, f64::acos);
+    "asin", "asin(x)", "The arc sine; NULL unless x is from -1 to 1." => |call| arc(call, f64::asin);
+    "acos", "acos(x)", "The arc cosine, likewise." => |call| arc(call, f64::acos);
     "atan", "atan(x)", "The arc tangent." => |call| real(call, f64::atan);
     "atan2", "atan2(y, x)", "The angle of the point (x, y)."
         => |call| call.takes(&[Double, Double])?.double(|row| row.double(0).atan2(row.double(1)));
@@ -57,6 +57,11 @@ family!("Mathematics", Scalar {
 
 fn real(call: Call, function: fn(f64) -> f64) -> Result<Typed> {
     call.takes(&[Double])?.double(move |row| function(row.double(0)))
+}
+
+fn arc(call: Call, function: fn(f64) -> f64) -> Result<Typed> {
+    call.takes(&[Double])?
+        .double(move |row| Some(function(row.double(0))).filter(|angle| !angle.is_nan()))
 }
 
 fn logarithm(call: Call, function: fn(f64) -> f64) -> Result<Typed> {

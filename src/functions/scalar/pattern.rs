@@ -5,13 +5,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringViewBuilder};
 use memchr::memmem::Finder;
 
-use super::collection::unique_keys;
 use crate::error::Result;
 use crate::functions::call::Call;
 use crate::functions::constant;
 use crate::functions::registry::family;
 use crate::types::java_regex::{Groups, JavaRegex, resume};
-use crate::types::{Type, Typed};
+use crate::types::{Type, Typed, nested};
 use crate::{bail, error};
 
 const TWO_TEXTS: &[Type] = &[Type::String, Type::String];
@@ -315,6 +314,6 @@ fn str_to_map(call: Call) -> Result<Typed> {
         }
         let (keys, values): (ArrayRef, ArrayRef) =
             (Arc::new(keys.finish()), Arc::new(values.finish()));
-        unique_keys(batch, lengths.into_iter(), &keys, &values)
+        nested::map(batch.ty, lengths.into_iter(), [keys, values], batch.nulls.clone())
     })
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::Decimal128Array;
 
-use super::collection::list;
 use super::date::{Unit, floor, iso_week, now};
 use super::postgres_template;
 use crate::error::Result;
@@ -15,6 +14,7 @@ use crate::types::Type::{Int, IntervalDayTime, IntervalYearMonth, Timestamp, Tim
 use crate::types::calendar::{
     Civil, NANOS_PER_DAY, NANOS_PER_SECOND, Zone, day_of, midnight, weekday,
 };
+use crate::types::nested::list;
 use crate::types::{NANOS, Type, Typed};
 use crate::{bail, error};
 

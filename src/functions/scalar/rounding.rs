@@ -85,7 +85,11 @@ fn shortest_digits(value: f64) -> Option<(i128, i32)> {
 }
 
 fn round(call: Call, mode: Mode) -> Result<Typed> {
-    let call = call.or_default(1, constant::int(0)).arity(2..=2)?.convert(1, &Type::Int)?;
+    let mut call = call.or_default(1, constant::int(0)).arity(2..=2)?.convert(1, &Type::Int)?;
+    if mode == Mode::Down {
+        // `GenericUDFTrunc` takes NULL digits for none.
+        call.args[1] = call.apply("coalesce", [call.arg(1), constant::int(0)])?;
+    }
     let (ty, context) = (call.ty(0).clone(), call.context);
     match ty {
         Type::Decimal(precision, from) => {
