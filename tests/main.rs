@@ -2,7 +2,17 @@
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
 
+mod boundaries;
+mod copy;
 mod first_rows;
 mod language;
+mod load;
+mod operation;
+mod protocol;
+mod recovery;
+mod script;
 mod sql;
 mod support;
+mod trash;
+mod users;
+mod values;

@@ -23,6 +23,7 @@ use crate::config::{Size, default_memory_limit};
 use crate::error::{Error, Result};
 use crate::session::{Caller, STACK_BYTES, ServiceOptions};
 use crate::settings::Settings;
+use crate::warehouse::{STATE_DIRECTORY, Warehouse};
 
 const DEFAULT_WAREHOUSE: &str = "warehouse";
 /// Less than this cannot hold the batches of even a simple query.
@@ -51,6 +52,14 @@ enum Command {
     Demo(serve::ServeArguments),
     /// Add, list and remove users, and set their passwords
     User(user::UserArguments),
+    /// Copy a warehouse as of one moment, while it is in use
+    Backup {
+        /// The directory of the tables
+        #[arg(long, value_name = "DIR", default_value = DEFAULT_WAREHOUSE)]
+        warehouse: PathBuf,
+        /// A new or empty directory, which becomes a warehouse
+        target: PathBuf,
+    },
     /// Print a script that completes skep's arguments in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -117,6 +126,14 @@ fn run(arguments: Arguments) -> Result<()> {
         Some(Command::Serve(arguments)) => serve::run(arguments),
         Some(Command::Demo(arguments)) => demo::run(arguments),
         Some(Command::User(arguments)) => user::run(arguments),
+        Some(Command::Backup { warehouse, target }) => {
+            if !warehouse.join(STATE_DIRECTORY).is_dir() {
+                bail!(UndefinedFile, "{} is not a warehouse", warehouse.display());
+            }
+            let (files, bytes) = Warehouse::open(&warehouse)?.back_up(&target)?;
+            terminal::say(format_args!("Copied {files} files, {}", indicatif::HumanBytes(bytes)));
+            Ok(())
+        }
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "skep", &mut script);

@@ -78,14 +78,19 @@ impl Run<'_> {
         files: &[DataFile],
     ) -> Result<()> {
         let table = &target.table;
+        let mut layout = layout_for(editor, target, load.overwrite)?;
+        // As in Hive's `Hive.loadPartition`, a partition takes the table's format and keeps its columns.
+        if let Some(old) =
+            editor.partition(table, values)?.filter(|old| old.columns != table.columns)
+        {
+            (layout.columns, layout.bucketing) = (old.columns.clone(), old.bucketing.clone());
+        }
         if self.state.settings.flag("hive.fileformat.check", true) {
-            let format = Format::of(
-                &layout_for(editor, target, load.overwrite)?.storage,
-                &table.properties,
-            )?;
+            let format = Format::of(&layout.storage, &table.properties)?;
             files.iter().try_for_each(|file| format.check(file))?;
         }
-        let partition = self.open_partition(editor, table, values, load.overwrite)?;
+        let partition =
+            self.open_partition(editor, table, values, load.overwrite.then_some(&layout))?;
         let staging = editor.warehouse().staging(&partition.location)?;
         for file in files {
             self.check()?;

@@ -61,7 +61,8 @@ impl Session {
         if self.transaction_status() == TransactionStatus::Idle && lower.starts_with("default_") {
             self.apply_default_modes();
         }
-        if !is_known {
+        // Scripts use plain names as variables, and Hive tells `${hiveconf:A}` from `${hiveconf:a}`.
+        if !is_known && !name.contains('.') {
             self.set_variable(format!("hiveconf:{name}"), value);
         }
         Ok(())

@@ -65,8 +65,11 @@ impl TableDestination {
         keys.filter(|(_, value)| value.is_none()).map(|(key, _)| key.clone()).collect()
     }
 
-    fn values_with(&self, dynamic: &[Option<String>]) -> PartitionValues {
-        let mut dynamic = dynamic.iter().cloned();
+    /// `for_null` is `hive.exec.default.partition.name`.
+    fn values_with(&self, dynamic: &[Option<String>], for_null: Option<&str>) -> PartitionValues {
+        let mut dynamic = dynamic.iter().map(|value| {
+            value.as_deref().filter(|value| !value.is_empty()).or(for_null).map(str::to_owned)
+        });
         let values = self
             .partition
             .iter()
@@ -244,12 +247,13 @@ impl Run<'_> {
         };
         let mut groups: BTreeMap<_, Vec<_>> = target
             .static_values()
-            .map(|_| (target.values_with(&[]), Vec::new()))
+            .map(|_| (target.values_with(&[], None), Vec::new()))
             .into_iter()
             .collect();
-        files.into_iter().for_each(|file| {
-            groups.entry(target.values_with(&file.partition)).or_default().push(file)
-        });
+        let for_null = self.state.settings.get("hive.exec.default.partition.name");
+        for file in files {
+            groups.entry(target.values_with(&file.partition, for_null)).or_default().push(file);
+        }
         if let Some(most) = self
             .state
             .settings
@@ -277,7 +281,12 @@ impl Run<'_> {
                 editor.clear(path, Disposal::Trash).map(|()| path.clone())
             }
             Destination::Table(TableDestination { table, .. }) => {
-                let partition = self.open_partition(editor, table, values, write.overwrite)?;
+                let partition = self.open_partition(
+                    editor,
+                    table,
+                    values,
+                    write.overwrite.then_some(&write.layout),
+                )?;
                 if partition.storage != write.layout.storage {
                     return Err(error!(
                         ObjectNotInPrerequisiteState,
@@ -292,26 +301,27 @@ impl Run<'_> {
         }
     }
 
-    /// The partition that new files go to. An overwrite empties it and gives it the table's layout.
+    /// The partition that new files go to. An overwrite empties it, and gives it the new layout.
     pub fn open_partition(
         &mut self,
         editor: &mut Editor,
         table: &Table,
         values: &[Option<String>],
-        overwrite: bool,
+        overwrite: Option<&Layout>,
     ) -> Result<Arc<Partition>> {
         super::define::check_partition_name(table, values)?;
         let mut partition = editor.ensure_partition(table, values)?;
-        if overwrite {
+        if let Some(layout) = overwrite {
             editor.clear(&partition.location, disposal_for(table, Disposal::Trash))?;
-            if *partition.layout != table.layout() {
+            if *partition.layout != *layout {
                 partition = Arc::new(Partition {
-                    layout: Arc::new(table.layout()),
+                    layout: Arc::new(layout.clone()),
                     ..Partition::clone(&partition)
                 });
                 editor.put_partition(table, Partition::clone(&partition));
             }
-        } else if partition.columns != table.columns
+        }
+        if partition.columns != table.columns
             && !Format::of(&partition.storage, &table.properties)?.is_self_describing()
         {
             self.warn(format!(

@@ -247,14 +247,14 @@ impl Warehouse {
 
 /// Directories whose entries have changed.
 #[derive(Default)]
-struct Unsynced(BTreeSet<PathBuf>);
+pub(super) struct Unsynced(BTreeSet<PathBuf>);
 
 impl Unsynced {
-    fn note_parent(&mut self, path: &Path) {
+    pub fn note_parent(&mut self, path: &Path) {
         self.0.extend(path.parent().map(Path::to_owned));
     }
 
-    fn create(&mut self, directory: &Path) -> Result<()> {
+    pub fn create(&mut self, directory: &Path) -> Result<()> {
         if !self.0.contains(directory) {
             directory
                 .ancestors()
@@ -265,7 +265,7 @@ impl Unsynced {
         Ok(())
     }
 
-    fn sync(&mut self) -> Result<()> {
+    pub fn sync(&mut self) -> Result<()> {
         for directory in std::mem::take(&mut self.0) {
             File::open(&directory).and_then(|file| file.sync_all()).on_path("sync", &directory)?;
         }

@@ -13,6 +13,7 @@
 //! .skep/trash/        a directory per commit, with the files that it replaced
 //! ```
 
+mod backup;
 mod boundary;
 mod catalog;
 mod changes;

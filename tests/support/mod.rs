@@ -1,6 +1,7 @@
 //! Starts `skep`, and talks to it.
 
 mod client;
+mod raw;
 mod server;
 
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 pub use self::client::Client;
+pub use self::raw::Raw;
 pub use self::server::{PASSWORD, Server};
 
 /// The binary under test, which `SKEP_BIN` can name.
@@ -96,4 +98,24 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(60), "waited in vain until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// A query of `n` rows, 0 to `n` - 1 in column `n`, that reads no table.
+pub fn numbers(count: usize) -> String {
+    format!(
+        "SELECT n FROM (SELECT posexplode(split(space({}), ' ')) AS (n, blank)) numbers",
+        count - 1
+    )
+}
+
+/// A query that computes for hours, and sends nothing meanwhile.
+pub fn endless() -> String {
+    let side = numbers(10_000);
+    format!("SELECT sum(hash(a.n, b.n, c.n)) FROM ({side}) a, ({side}) b, ({side}) c")
+}
+
+/// A query whose rows would take hours to send.
+pub fn torrent() -> String {
+    let side = numbers(10_000);
+    format!("SELECT a.n, b.n, c.n FROM ({side}) a, ({side}) b, ({side}) c")
 }

@@ -37,7 +37,9 @@ impl Sheet {
 
     fn columns<'a>(&mut self, table: &Table, columns: impl IntoIterator<Item = &'a Column>) {
         for Column { name, ty } in columns {
-            self.row([name, &ty.to_string(), table.comments.get(name).map_or("", String::as_str)]);
+            let mut comment = table.comments.get(name).map_or("", String::as_str).lines();
+            self.row([name, &ty.to_string(), comment.next().unwrap_or_default()]);
+            comment.for_each(|line| self.row(["", "", line]));
         }
     }
 

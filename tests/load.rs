@@ -1,0 +1,87 @@
+//! Many connections, slow clients, and work that must stop.
+//!
+//! The bounds here are loose, because the tests run unoptimised and side by side.
+#![cfg(target_os = "linux")]
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::support::{Raw, Server, endless, eventually, numbers, torrent};
+
+/// Clock ticks that the server has spent computing.
+fn processor_time(server: &Server) -> u64 {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", server.process.id())).unwrap();
+    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+}
+
+fn resident_bytes(server: &Server) -> u64 {
+    let pages = fs::read_to_string(format!("/proc/{}/statm", server.process.id())).unwrap();
+    pages.split(' ').nth(1).unwrap().parse::<u64>().unwrap() * rustix::param::page_size() as u64
+}
+
+fn descriptors(server: &Server) -> usize {
+    fs::read_dir(format!("/proc/{}/fd", server.process.id())).unwrap().count()
+}
+
+fn wait_until_idle(server: &Server) {
+    eventually("the server is idle", || {
+        let before = processor_time(server);
+        thread::sleep(Duration::from_millis(300));
+        processor_time(server) == before
+    });
+}
+
+#[test]
+fn five_hundred_connections_are_served_and_leave_nothing_open() {
+    let server = Server::start();
+    server.connect().run("SHOW TABLES; CREATE TABLE t AS SELECT 1 AS n");
+    wait_until_idle(&server);
+    let before = descriptors(&server);
+    let mut connections: Vec<Raw> = (0..500).map(|_| Raw::log_in(&server)).collect();
+    connections.iter_mut().for_each(|raw| _ = raw.query("SELECT n FROM t"));
+    connections.iter_mut().for_each(|raw| assert_eq!(raw.transcript(), "T D(1) C(SELECT 1) Z(I)"));
+    drop(connections);
+    eventually("the descriptors are closed", || descriptors(&server) <= before);
+}
+
+#[test]
+fn a_cancel_and_a_disconnect_stop_the_work() {
+    let server = Server::start();
+    for disconnects in [false, true] {
+        let mut raw = Raw::log_in(&server);
+        assert_eq!(raw.query(&endless()).receive().unwrap().kind, 'T');
+        if disconnects {
+            drop(raw);
+        } else {
+            raw.cancel(&server);
+            assert_eq!(raw.transcript(), "E(57014) Z(I)");
+        }
+        wait_until_idle(&server);
+    }
+}
+
+#[test]
+fn a_client_that_stops_reading_holds_little_and_blocks_nobody() {
+    let mut server = Server::start();
+    let client = server.connect();
+    client.run(&format!("CREATE TABLE t AS {}", numbers(10_000)));
+    let before = resident_bytes(&server);
+    let mut stalled = [Raw::log_in(&server), Raw::log_in(&server)];
+    stalled[0].query(&torrent());
+    stalled[1].query("SELECT * FROM t a, t b, t c");
+    wait_until_idle(&server);
+    assert!(resident_bytes(&server) < before + (100 << 20));
+    assert_eq!(client.run("INSERT OVERWRITE TABLE t SELECT 1; SELECT n FROM t"), ["1"]);
+    drop(stalled);
+    assert!(server.stop().success());
+}
+
+#[test]
+fn a_short_query_does_not_wait_for_long_ones() {
+    let server = Server::start_with(&["--threads", "1"]);
+    let (client, mut busy) = (server.connect(), [(); 4].map(|()| Raw::log_in(&server)));
+    busy.iter_mut().for_each(|raw| assert_eq!(raw.query(&endless()).receive().unwrap().kind, 'T'));
+    let started = Instant::now();
+    (0..20).for_each(|_| assert_eq!(client.run("SELECT 1"), ["1"]));
+    assert!(started.elapsed() < Duration::from_secs(5));
+}
