@@ -47,9 +47,16 @@ fn five_hundred_connections_are_served_and_leave_nothing_open() {
 #[test]
 fn a_cancel_and_a_disconnect_stop_the_work() {
     let server = Server::start();
-    for disconnects in [false, true] {
+    server.connect().run(&format!("CREATE TABLE t AS {}", numbers(300_000)));
+    // These joins find no pair, and so give no batch, for as long as they run.
+    let unequal = "SELECT count(*) FROM t a JOIN t b ON a.n + b.n < 0".to_owned();
+    let skewed = format!("{unequal} AND a.n % 2 = b.n % 2");
+    for (query, disconnects) in
+        [endless(), unequal, skewed].iter().flat_map(|query| [(query, false), (query, true)])
+    {
         let mut raw = Raw::log_in(&server);
-        assert_eq!(raw.query(&endless()).receive().unwrap().kind, 'T');
+        assert_eq!(raw.query(query).receive().unwrap().kind, 'T');
+        thread::sleep(Duration::from_millis(200));
         if disconnects {
             drop(raw);
         } else {

@@ -148,7 +148,7 @@ fn parameter_types_are_inferred_and_values_are_not_cut_to_fit() {
     client.run("CREATE TABLE t (n BIGINT, d DECIMAL(4,1), s VARCHAR(2), m MAP<STRING,INT>)");
     let insert =
         client.block_on(client.driver.prepare("INSERT INTO t VALUES ($1, $2, $3, $4)")).unwrap();
-    assert_eq!(insert.params(), [Type::INT8, Type::NUMERIC, Type::VARCHAR, Type::JSON]);
+    assert_eq!(insert.params(), [Type::INT8, Type::NUMERIC, Type::TEXT, Type::JSON]);
     let mut raw = Raw::log_in(&server);
     raw.parse("", "INSERT INTO t VALUES ($1, $2, $3, $4)", &[])
         .bind("", "", &["1", "1.5", "ab", r#"{"z":1,"a":2}"#])

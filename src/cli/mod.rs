@@ -15,7 +15,6 @@ use std::process::ExitCode;
 use std::thread;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::bail;
@@ -102,9 +101,6 @@ impl EngineArguments {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    // A dynamic-partition insert holds many files open. If this fails, the old limit stays.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     let started = thread::Builder::new()
         .name("skep".to_owned())

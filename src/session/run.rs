@@ -16,7 +16,7 @@ use super::rows::Rows;
 use super::statement::Stage;
 use super::{Client, Completion, Notice, Portal, Session, Severity};
 use crate::bind::Parameter;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::plan::{Job, Progress};
 use crate::sql::Statement;
 use crate::sql::command::Command;
@@ -27,6 +27,7 @@ use crate::{bail, error};
 const TICK: Duration = Duration::from_millis(50);
 /// How often `skep.progress` sends a notice.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_RETRIES: usize = 10;
 /// How much of a statement is logged.
 const LOGGED_CHARACTERS: usize = 1000;
 
@@ -124,6 +125,27 @@ impl<'a> Run<'a> {
         } else {
             Completion::Done(rows.tag(count))
         })
+    }
+
+    /// DDL that stands alone and reads no data is run again if another commit gets in first, so
+    /// that jobs which all start with CREATE TABLE IF NOT EXISTS can start together.
+    pub fn execute_and_commit(
+        &mut self,
+        statement: &Statement,
+        portal: &mut Portal,
+    ) -> Result<Completion> {
+        let is_quick = matches!(statement, Statement::Command(command) if matches!(&**command, Command::Definition(definition) if !definition.reads_data()));
+        let mut retries = if is_quick && self.transaction.is_none() { MAX_RETRIES } else { 0 };
+        loop {
+            let completion = self.execute(statement, portal, None)?;
+            match self.commit_implicit() {
+                Err(error) if error.code() == Code::SerializationFailure && retries > 0 => {
+                    retries -= 1
+                }
+                committed => return committed.map(|()| completion),
+            }
+            portal.stage = Stage::Ready;
+        }
     }
 
     /// Runs a statement up to its rows. Returns the tag of one that has none.

@@ -49,9 +49,7 @@ impl Run<'_> {
         let mut portal = Portal::new(prepared.clone(), Vec::new(), Vec::new());
         let mut run = Run::new(self.session, self.client, Vec::new());
         run.depth = self.depth + 1;
-        let completion = run
-            .execute(statement, &mut portal, None)
-            .and_then(|completion| run.commit_implicit().map(|()| completion));
+        let completion = run.execute_and_commit(statement, &mut portal);
         run.conclude(text, completion).map(drop)
     }
 

@@ -175,7 +175,8 @@ impl Session {
         Shape { columns, settings: Arc::clone(&self.state.settings), formats }
     }
 
-    /// Runs a portal, up to `limit` rows. With `commit`, an implicit transaction ends with it.
+    /// Runs a portal, up to `limit` rows. With `commit` it runs to its end, and so does an
+    /// implicit transaction.
     /// After an error the caller must call [`Session::fail`].
     pub fn execute(
         &mut self,
@@ -189,11 +190,11 @@ impl Session {
         self.report(Some(&prepared.text));
         let mut run = Run::new(self, client, portal.parameters.clone());
         let completion = contain(|| {
-            let completion = run.execute(statement, portal, limit)?;
             if commit {
-                run.commit_implicit()?;
+                run.execute_and_commit(statement, portal)
+            } else {
+                run.execute(statement, portal, limit)
             }
-            Ok(completion)
         });
         let completion = run.conclude(&prepared.text, completion);
         if completion.is_err() {

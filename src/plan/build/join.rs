@@ -13,6 +13,7 @@ use itertools::Itertools;
 
 use super::{Builder, Compiler, Step, only, physical, with};
 use crate::error::Result;
+use crate::exec::{InterruptExec, Operator};
 use crate::plan::explain;
 use crate::plan::tree::{Join, Names, Node, Op, referenced};
 
@@ -41,8 +42,12 @@ impl Builder<'_> {
         let (mut held, mut streamed) =
             (self.exactly(held, &below)?, self.exactly(streamed, &below)?);
 
-        let filter =
-            join.filter.as_ref().map(|filter| join_filter(filter, &held, &streamed)).transpose()?;
+        let mut interrupt = InterruptExec::default();
+        let filter = join
+            .filter
+            .as_ref()
+            .map(|filter| join_filter(filter, &held, &streamed, &mut interrupt))
+            .transpose()?;
         let (all, sides) = build_join_schema(&held.schema(), &streamed.schema(), &join.kind);
         let is_kept = |(field, side): (&Arc<arrow::datatypes::Field>, &ColumnIndex)| {
             needed.contains(field.name()) || side.side == JoinSide::None
@@ -88,6 +93,8 @@ impl Builder<'_> {
         };
         let last = exec.schema().fields().len().saturating_sub(1);
         let step = Step::over(vec![held, streamed], exec).saying(format!("{method}: {words}"));
+        let exec = interrupt.plan(Some(step.exec.clone()), step.schema(), step.partitions());
+        let step = step.then(exec);
         match &join.mark {
             Some(mark) => step.with_name_at(last, mark),
             None => Ok(step),
@@ -103,7 +110,12 @@ fn is_hinted(node: &Node) -> bool {
     }
 }
 
-fn join_filter(condition: &Expr, left: &Step, right: &Step) -> Result<JoinFilter> {
+fn join_filter(
+    condition: &Expr,
+    left: &Step,
+    right: &Step,
+    interrupt: &mut InterruptExec,
+) -> Result<JoinFilter> {
     let names = only(referenced([condition]));
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     for (step, side) in [(left, JoinSide::Left), (right, JoinSide::Right)] {
@@ -113,7 +125,7 @@ fn join_filter(condition: &Expr, left: &Step, right: &Step) -> Result<JoinFilter
         }
     }
     let schema = Arc::new(Schema::new(fields));
-    Ok(JoinFilter::new(physical(condition, &schema)?, columns, schema))
+    Ok(JoinFilter::new(interrupt.watch(physical(condition, &schema)?), columns, schema))
 }
 
 /// The tables that `node` reads, for EXPLAIN.

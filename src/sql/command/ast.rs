@@ -135,6 +135,16 @@ pub enum Definition {
     DropFunction { name: Name, if_exists: bool },
 }
 
+impl Definition {
+    pub fn reads_data(&self) -> bool {
+        match self {
+            Self::CreateTable(table) => table.query.is_some(),
+            Self::Alter(alter) => matches!(alter.change, TableChange::Concatenate),
+            _ => matches!(self, Self::Analyze { .. }),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct CreateDatabase {
     pub name: Ident,
