@@ -57,10 +57,13 @@ pub fn query(environment: &Environment, query: &ast::Query) -> Result<BoundQuery
 }
 
 /// For rows that go to a client. With `skep.output=hive`, a constant decimal in the select list
-/// loses its trailing zeros, as it does in Hive's shell.
+/// loses its trailing zeros where it does in Hive's shell: in a query that needs no job there.
 pub fn query_for_display(environment: &Environment, query: &ast::Query) -> Result<BoundQuery> {
-    let is_hive = environment.functions.settings.get("skep.output") == Some("hive");
-    bind_query(environment, query, is_hive && matches!(query.body, ast::Body::Select(_)))
+    let settings = &environment.functions.settings;
+    let needs_no_job = settings.get("hive.fetch.task.conversion") != Some("none")
+        && query.order_by.is_empty()
+        && matches!(&query.body, ast::Body::Select(select) if select.group_by.is_none());
+    bind_query(environment, query, needs_no_job && settings.get("skep.output") == Some("hive"))
 }
 
 fn bind_query(
