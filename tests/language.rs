@@ -95,6 +95,7 @@ fn parameters_take_the_type_of_their_place() {
             vec![Type::INT4, Type::TEXT, Type::TEXT, Type::BOOL, Type::INT8],
         ),
         ("SELECT coalesce($1, n) FROM t WHERE n = ANY($2)", vec![Type::INT4, Type::INT4_ARRAY]),
+        ("SELECT substr(s, $1), repeat($2, $3) FROM t", vec![Type::INT4, Type::TEXT, Type::INT4]),
         ("INSERT INTO t (s, n) VALUES ($1, $2)", vec![Type::TEXT, Type::INT4]),
         ("UPDATE t SET n = $1 WHERE s = $2", vec![Type::INT4, Type::TEXT]),
     ] {

@@ -92,10 +92,10 @@ impl<'a> Binder<'a> {
             Callee::Grouping => self.grouping_bits(Some(&call.args)),
             Callee::Scalar(name) => {
                 let has_parameters = call.args.iter().any(|argument| self.is_untyped(argument));
-                let arguments = if has_parameters && LIKE_TYPED.contains(&name) {
-                    self.alike(&call.args)
-                } else {
-                    self.arguments(call)
+                let arguments = match has_parameters {
+                    true if LIKE_TYPED.contains(&name) => self.alike(&call.args),
+                    true => self.with_inferred_parameters(name, &call.args),
+                    false => self.arguments(call),
                 };
                 self.function(name, arguments?)
             }

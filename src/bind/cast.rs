@@ -8,7 +8,7 @@ use super::{Binder, literal};
 use crate::error::{Code, Result};
 use crate::sql::WIDE_DECIMAL;
 use crate::sql::ast::{self, CastTarget};
-use crate::types::{Type, Typed};
+use crate::types::{Type, Typed, is_implicit};
 use crate::{bail, error, functions};
 
 const TRUE_WORDS: &[&str] = &["t", "true", "y", "yes", "on", "1"];
@@ -65,12 +65,10 @@ impl Binder<'_> {
 
     pub fn postgres_cast(&self, value: Typed, ty: &Type) -> Result<Typed> {
         match (&value.ty, ty) {
-            (Type::Float | Type::Double, _) if ty.is_integer() => {
-                self.parsed(self.function("bround", vec![value])?, ty)
+            (from, _) if from.is_numeric() && ty.is_integer() && !is_implicit(from, ty) => {
+                self.whole(value, ty)
             }
-            (Type::Decimal(..), _) if ty.is_integer() => {
-                self.parsed(self.function("round", vec![value])?, ty)
-            }
+
             (Type::Boolean, _) if ty.is_text() => {
                 let text = self.function("lower", vec![self.convert(value, &Type::String)?])?;
                 self.convert(text, ty)
@@ -92,6 +90,23 @@ impl Binder<'_> {
             },
             _ => self.parsed(value, ty),
         }
+    }
+
+    /// Rounds, and fails where Hive's cast would wrap around or give the nearest limit.
+    fn whole(&self, value: Typed, ty: &Type) -> Result<Typed> {
+        let rounded = match value.ty {
+            Type::Float | Type::Double => self.function("bround", vec![value])?,
+            Type::Decimal(..) => self.function("round", vec![value])?,
+            _ => value,
+        };
+        let whole = self.convert(rounded.clone(), ty)?;
+        let fits = self.function("<=>", vec![whole.clone(), rounded])?.expr;
+        Ok(require(
+            fits,
+            whole,
+            Code::NumericValueOutOfRange,
+            format!("a value is out of range for {ty}"),
+        ))
     }
 
     fn boolean_from_text(&self, value: Typed) -> Result<Typed> {

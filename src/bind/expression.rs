@@ -1,13 +1,12 @@
-//! Expressions: operators, parameters and constants.
+//! Expressions: operators and constants.
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 use itertools::Itertools;
 
 use super::scope::{Frame, Term, path};
-use super::{Binder, Parameter, literal};
+use super::{Binder, literal};
 use crate::error::Result;
-use crate::sql::WIDE_DECIMAL;
 use crate::sql::ast::{self, ExprKind, Ident};
 use crate::types::{Type, Typed};
 use crate::{bail, error, functions};
@@ -117,43 +116,6 @@ impl Binder<'_> {
         })
     }
 
-    fn parameter(&mut self, index: usize, expected: &Type) -> Result<Typed> {
-        let Some(parameter) = self.parameters.get_mut(index) else {
-            bail!(UndefinedParameter, "there is no parameter ${}", index + 1);
-        };
-        // The value must arrive whole, so the parameter takes no length or scale.
-        let inferred = match expected {
-            Type::Void | Type::Char(_) | Type::Varchar(_) => Type::String,
-            Type::Decimal(..) => WIDE_DECIMAL,
-            other => other.clone(),
-        };
-        match parameter {
-            Parameter::Value(value) => Ok(value.clone()),
-            Parameter::Declared(ty) => literal::null(ty),
-            Parameter::Unknown => {
-                *parameter = Parameter::Declared(inferred.clone());
-                literal::null(&inferred)
-            }
-        }
-    }
-
-    pub fn is_untyped(&self, expr: &ast::Expr) -> bool {
-        matches!(expr.kind, ExprKind::Parameter(index) if matches!(self.parameters.get(index), Some(Parameter::Unknown)))
-    }
-
-    /// Binds operands that should be of one type. The first that is typed lends its type to parameters.
-    pub fn alike(&mut self, operands: &[ast::Expr]) -> Result<Vec<Typed>> {
-        let Some(model) = operands.iter().position(|operand| !self.is_untyped(operand)) else {
-            return self.exprs(operands);
-        };
-        let value = self.expr(&operands[model])?;
-        let others = operands[..model].iter().chain(&operands[model + 1..]);
-        let mut values: Vec<_> =
-            others.map(|operand| self.expr_like(operand, &value.ty)).try_collect()?;
-        values.insert(model, value);
-        Ok(values)
-    }
-
     fn operator(&mut self, name: &str, operands: &[ast::Expr]) -> Result<Typed> {
         let values = match (name, operands) {
             ("and" | "or" | "not", _) => {
@@ -177,6 +139,9 @@ impl Binder<'_> {
                 vec![collection, index]
             }
             _ if LIKE_TYPED.contains(&name) => self.alike(operands)?,
+            _ if operands.iter().any(|operand| self.is_untyped(operand)) => {
+                self.with_inferred_parameters(name, operands)?
+            }
             _ => self.exprs(operands)?,
         };
         self.function(name, values)

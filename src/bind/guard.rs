@@ -3,7 +3,7 @@
 use arrow::array::AsArray;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use crate::error::{Code, Error};
@@ -11,6 +11,9 @@ use crate::types::Typed;
 
 /// Gives `value`, or fails on the first row where `condition` is false. NULL passes, as in CHECK.
 pub(super) fn require(condition: Expr, value: Typed, code: Code, message: String) -> Typed {
+    if condition == lit(true) {
+        return value;
+    }
     // Volatile, or the optimizer might move it to rows that the statement would have dropped.
     let guard = Require { signature: Signature::any(2, Volatility::Volatile), code, message };
     Typed::new(ScalarUDF::from(guard).call(vec![condition, value.expr]), value.ty)

@@ -19,6 +19,7 @@ mod lateral;
 mod literal;
 mod modify;
 mod order_by;
+mod parameter;
 mod query;
 mod recursion;
 mod relation;

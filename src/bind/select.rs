@@ -67,9 +67,9 @@ impl Binder<'_> {
         let order_keys = query.order_by.iter().map(|key| &key.expr).filter(|_| !select.distinct);
         let mut exprs =
             select.items.iter().map(|item| &item.expr).chain(&select.qualify).chain(order_keys);
-        let having_aggregates = select.having.iter().any(|having| self.has_aggregate(having));
+
         if select.group_by.is_some()
-            || having_aggregates
+            || select.having.is_some()
             || exprs.any(|expr| self.has_aggregate(expr))
         {
             self.start_grouping(select.group_by.as_ref(), &items, positions)?;

@@ -7,14 +7,21 @@ use super::{Binder, storage};
 use crate::error::Result;
 use crate::exec::Script;
 use crate::formats::Storage;
-use crate::plan;
 use crate::sql::ast::{RowFormat, Transform};
-use crate::types::Type;
+use crate::types::{Type, Typed};
+use crate::{functions, plan};
 
 impl Binder<'_> {
     pub fn transform(&mut self, input: Relation, transform: &Transform) -> Result<Relation> {
         self.environment.host.check_transform().map_err(|error| error.at(transform.span))?;
-        let input = self.with_distinct_ids(input)?;
+        // Without a ROW FORMAT, nested values go as Hive's `DelimitedJSONSerDe` writes them.
+        let sent = |value: Typed| match transform.input_format {
+            None if value.ty.is_nested() => functions::printed(value, self.context()),
+            _ => value,
+        };
+        let names = input.fields.iter().map(|field| field.name.clone());
+        let values = names.zip(input.values().into_iter().map(sent)).collect();
+        let input = self.projection(input.plan, values)?;
         let columns = match &transform.output {
             Some(columns) => columns.iter().map(|(name, ty)| (name.label(), ty.clone())).collect(),
             None => vec![("key", Type::String), ("value", Type::String)],

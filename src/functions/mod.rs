@@ -23,7 +23,7 @@ pub use aggregate::{Aggregate, depends_on_order};
 pub use constant::{constant, literal, narrow_constant};
 pub use registry::{Function, Kind, all, for_class, lookup, names, reference};
 pub use scalar::collection::field;
-pub use scalar::conversion::cast;
+pub use scalar::conversion::{cast, printed};
 pub use scalar::digest::bucket;
 pub use window::Window;
 

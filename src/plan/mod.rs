@@ -16,6 +16,7 @@ mod listing;
 mod lower;
 mod nodes;
 mod optimize;
+mod push_down;
 mod tree;
 
 pub use engine::{Engine, Job};

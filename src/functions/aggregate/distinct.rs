@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, new_empty_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::SortOptions;
 use arrow::datatypes::Schema;
@@ -69,6 +69,9 @@ fn row_keys(batch: &Batch) -> Result<ArrayRef> {
 
 /// Runs `function` over each array of argument rows.
 fn aggregate_lists(function: &AggregateUDF, batch: &Batch) -> Result<ArrayRef> {
+    if batch.rows == 0 {
+        return Ok(new_empty_array(&batch.ty.storage()));
+    }
     let rows = batch.entries(0).as_struct();
     let schema = Schema::new(rows.fields().clone());
     let columns = rows.fields().iter().map(|field| expressions::col(field.name(), &schema));

@@ -74,6 +74,19 @@ pub fn cast(value: Typed, to: &Type, context: &Context) -> Result<Typed> {
         .call(vec![value]))
 }
 
+/// A value as Hive prints it, which for a nested one is nearly JSON.
+pub fn printed(value: Typed, context: &Context) -> Typed {
+    let (ty, zone) = (value.ty.clone(), context.zone);
+    let body = Arc::new(move |batch: &Batch| {
+        let printer = types::Printer::new(batch.operand(0), &ty, zone);
+        batch.bytes(&mut |row, out| {
+            printer.write(row.index(0), out);
+            Ok(Some(()))
+        })
+    });
+    Kernel::new("printed", Type::String, body).with(false, false, Some(zone)).call(vec![value])
+}
+
 fn widens(from: &Type, to: &Type) -> bool {
     let is_binary = |ty: &Type| ty.is_numeric() && !matches!(ty, Type::Decimal(..));
     is_binary(from) && is_binary(to) && types::is_implicit(from, to)
