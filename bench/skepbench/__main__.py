@@ -4,14 +4,18 @@ import argparse
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
-from . import funnel
+from . import funnel, tpch
 from .harness import Bench, Suite, report
 
 SUITES: dict[str, Suite] = {
     "funnel": funnel.first_rows,
     "arrange": funnel.arrangements,
+    "tpch-text": partial(tpch.suite, "textfile"),
+    "tpch-parquet": partial(tpch.suite, "parquet"),
+    "tpch-orc": partial(tpch.suite, "orc"),
 }
 
 

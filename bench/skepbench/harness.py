@@ -93,6 +93,29 @@ def measure(command: Sequence[str]) -> Measurement:
         return Measurement(seconds, usage.ru_maxrss * 1024, output.read())
 
 
+@dataclass(frozen=True, eq=False)
+class Number:
+    """Equal within the rounding by which engines' averages differ."""
+
+    value: float
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Number) and math.isclose(
+            self.value, other.value, rel_tol=1e-9, abs_tol=1e-6
+        )
+
+
+def printed_rows(measured: Measurement) -> object:
+    """The result of a contender that prints tab-separated rows."""
+
+    def cell(text: str) -> object:
+        if re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", text):
+            return Number(float(text))
+        return "NULL" if text == "\\N" else text
+
+    return [list(map(cell, line.split("\t"))) for line in measured.output.splitlines()]
+
+
 def best_of(contender: Contender, runs: int) -> tuple[Measurement, object]:
     measurements = [contender.run() for _ in range(runs)]
     return min(measurements), contender.result(measurements[-1])

@@ -21,9 +21,10 @@ Job = Callable[[Any], object]
 """Takes the peer's module. It must pickle: a function, or a `partial` of one."""
 
 
-def run(module: str, job: Job) -> Measurement:
+def run(module: str, job: Job, setup: Job | None = None) -> Measurement:
+    """`setup` runs before the clock starts."""
     with tempfile.NamedTemporaryFile() as file:
-        pickle.dump((module, job), file)
+        pickle.dump((module, setup, job), file)
         file.flush()
         measured = measure([sys.executable, "-m", __name__, file.name])
     seconds, _, output = measured.output.partition("\n")
@@ -52,10 +53,12 @@ def standard_literal(text: object) -> str:
 
 def main() -> None:
     with open(sys.argv[1], "rb") as file:
-        name, job = pickle.load(file)
+        name, setup, job = pickle.load(file)
     module = import_module(name)
     if name == "chdb":
         module.query("SELECT 1")
+    if setup:
+        setup(module)
     start = time.perf_counter()
     output = job(module)
     print(time.perf_counter() - start, output or "", sep="\n", end="", flush=True)
