@@ -5,6 +5,8 @@
 mod boundaries;
 mod copy;
 mod first_rows;
+mod formats;
+mod functions;
 mod language;
 mod load;
 mod operation;

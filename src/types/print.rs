@@ -63,6 +63,9 @@ fn scientific(value: f64, bits: u32, shortest: &str, out: &mut Vec<u8>) {
     let exponent = if value >= (1_u64 << bits) as f64 {
         large_digits(value, bits, out)
     } else {
+        // Java prints two digits at least, which shows among the smallest numbers: 4.9E-324.
+        let two = (value < 1e-40 && !shortest.contains('.')).then(|| format!("{value:.1e}"));
+        let shortest = two.as_deref().unwrap_or(shortest);
         let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, "0"));
         let digits = mantissa.bytes().filter(u8::is_ascii_digit);
         let zeros = digits.clone().take_while(|digit| *digit == b'0').count();

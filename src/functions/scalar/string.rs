@@ -56,8 +56,11 @@ family!("Text", Scalar {
         => |call| call.takes(&[TEXT])?.text(|row, out| out.extend(row.text(0).chars().rev()));
     "replace", "replace(text, old, new)", "The text with each old replaced by new." => |call| call.takes(&[TEXT, TEXT, TEXT])?.text(|row, out| {
         let (text, old) = (row.text(0), row.text(1));
+        if old.is_empty() {
+            return *out = text.replace(old, row.text(2));
+        }
         let mut copied = 0;
-        while let Some(at) = find(&text[copied..], old).filter(|_| !old.is_empty()) {
+        while let Some(at) = find(&text[copied..], old) {
             out.extend([&text[copied..copied + at], row.text(2)]);
             copied += at + old.len();
         }
@@ -116,7 +119,13 @@ pub fn translate(text: &str, from: &str, to: &str) -> impl Iterator<Item = char>
 }
 
 fn concat(call: Call) -> Result<Typed> {
-    let call = call.arity(1..)?;
+    let mut call = call.arity(1..)?;
+    // `GenericUDFConcat` writes a boolean in lower case, where CAST writes capitals.
+    for index in 0..call.args.len() {
+        if *call.ty(index) == Type::Boolean {
+            call.args[index] = call.apply("lower", [call.arg(index)])?;
+        }
+    }
     if call.args.iter().all(|arg| arg.ty == Binary) {
         return call.bytes(Binary, |row, out| {
             row.args_from(0).for_each(|arg| out.extend_from_slice(row.binary(arg)))
