@@ -91,7 +91,8 @@ impl fmt::Display for Kind {
 }
 
 fn families() -> impl Iterator<Item = &'static Family> {
-    const OTHERS: &[Family] = &[aggregate::FAMILY, window::FAMILY, table::FAMILY];
+    const OTHERS: &[Family] =
+        &[aggregate::FAMILY, window::FAMILY, table::FAMILY, scalar::refused::FAMILY];
     scalar::FAMILIES.iter().chain(OTHERS)
 }
 
@@ -117,22 +118,9 @@ pub fn lookup(name: &str) -> Option<&'static Function> {
     BY_NAME.get(name).or_else(|| BY_NAME.get(name.to_lowercase().as_str())).copied()
 }
 
-/// Hive's functions that call Java code or read the server's disk.
-const NEEDS_JAVA: &[&str] = &["reflect", "reflect2", "java_method", "in_file"];
-
 pub(super) fn find(name: &str) -> Result<&'static Function> {
     lookup(name).ok_or_else(|| {
-        let name = name.to_lowercase();
-        if NEEDS_JAVA.contains(&name.as_str()) {
-            return error!(FeatureNotSupported, "function {name} is not supported")
-                .hint("Use a macro, a join or TRANSFORM instead.");
-        }
-        let error = error!(UndefinedFunction, "function {name} does not exist");
-        let distances = names().map(|known| (strsim::damerau_levenshtein(&name, known), known));
-        match distances.min().filter(|(distance, _)| *distance <= name.len().div_ceil(3)) {
-            Some((_, nearest)) => error.hint(format!("Did you mean {nearest}?")),
-            None => error,
-        }
+        error!(UndefinedFunction, "function {name} does not exist").suggest(name, names())
     })
 }
 

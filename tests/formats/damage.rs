@@ -21,7 +21,9 @@ fn damage_is_an_error_that_names_the_file() {
         let directory = server.sandbox.warehouse.join(format.0);
         let path = directory.join(&files(&directory)[0]);
         let (sound, query) = (fs::read(&path).unwrap(), format!("SELECT * FROM {}", format.0));
-        let names_the_file = |error: &tokio_postgres::error::DbError| error.message().contains(path.to_str().unwrap());
+        let names_the_file = |error: &tokio_postgres::error::DbError| {
+            error.message().contains(path.to_str().unwrap())
+        };
 
         fs::write(&path, &sound[..sound.len() - 5]).unwrap();
         let error = client.error(&query);
@@ -33,7 +35,11 @@ fn damage_is_an_error_that_names_the_file() {
             fs::write(&path, bytes).unwrap();
             if let Err(error) = client.send(&query) {
                 let error = error.as_db_error().unwrap();
-                assert!(error.code().code() != "XX000" && names_the_file(error), "{}: {error}", format.0);
+                assert!(
+                    error.code().code() != "XX000" && names_the_file(error),
+                    "{}: {error}",
+                    format.0
+                );
             }
         }
     }

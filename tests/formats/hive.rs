@@ -9,17 +9,26 @@ use std::{env, fs};
 
 use itertools::Itertools;
 
-use super::{COMPRESS, Format, SHARED_FORMATS, VARIED_COLUMNS, VARIED_ROWS, checksum, columns, source_script};
+use super::{
+    COMPRESS, Format, SHARED_FORMATS, VARIED_COLUMNS, VARIED_ROWS, assert_splits, checksum,
+    columns, source_script,
+};
 use crate::support::{Sandbox, files, stdout, write};
 
-const CSV: Format = Format("csv", "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde'", "");
-const TEXT_COLUMNS: &str = "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.columnar.ColumnarSerDe' STORED AS RCFILE";
+const CSV: Format =
+    Format("csv", "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde'", "");
+const TEXT_COLUMNS: &str =
+    "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.columnar.ColumnarSerDe' STORED AS RCFILE";
 const WRITTEN_BY_HIVE_ALONE: &[Format] = &[
     Format("rc", "STORED AS RCFILE", ""),
     Format("rc_deflate", "STORED AS RCFILE", COMPRESS),
     Format("rc_text", TEXT_COLUMNS, ""),
     Format("orc_old", "STORED AS ORC", "SET hive.exec.orc.write.format=0.11;"),
-    Format("sequence_blocks", "STORED AS SEQUENCEFILE", "SET hive.exec.compress.output=true; SET mapred.output.compression.type=BLOCK;"),
+    Format(
+        "sequence_blocks",
+        "STORED AS SEQUENCEFILE",
+        "SET hive.exec.compress.output=true; SET mapred.output.compression.type=BLOCK;",
+    ),
 ];
 
 /// Runs a script in Hive, whose warehouse is `hive/` in the sandbox.
@@ -27,7 +36,15 @@ fn hive(sandbox: &Sandbox, script: &str) -> String {
     let file = sandbox.root.join("script.sql");
     write(&file, script.replace(';', ";\n"));
     let mut command = Command::new(env::var_os("HIVE_ORACLE").unwrap());
-    stdout(&command.arg("--warehouse").arg(sandbox.root.join("hive")).arg("-f").arg(file).output().unwrap())
+    stdout(
+        &command
+            .arg("--warehouse")
+            .arg(sandbox.root.join("hive"))
+            .arg("-f")
+            .arg(file)
+            .output()
+            .unwrap(),
+    )
 }
 
 /// Hive cannot put a union in Parquet, and its CSV loses backslashes and what is not text.
@@ -41,13 +58,20 @@ fn columns_of(format: &Format) -> (String, String) {
 
 /// The query that fills a format's table from `source`.
 fn rows_of(format: &Format) -> String {
-    format!("SELECT {} FROM source {}", columns_of(format).1, if format.0 == "csv" { "WHERE id < 3" } else { "" })
+    format!(
+        "SELECT {} FROM source {}",
+        columns_of(format).1,
+        if format.0 == "csv" { "WHERE id < 3" } else { "" }
+    )
 }
 
 /// Declares the tables that the other program wrote under `warehouse`.
 fn external(format: &Format, definitions: &str, warehouse: &Path) -> String {
     let (name, clauses) = (format.0, format.1.split("TBLPROPERTIES").next().unwrap());
-    format!("CREATE EXTERNAL TABLE {name} ({definitions}) {clauses} LOCATION '{}';", warehouse.join(name).display())
+    format!(
+        "CREATE EXTERNAL TABLE {name} ({definitions}) {clauses} LOCATION '{}';",
+        warehouse.join(name).display()
+    )
 }
 
 fn sorted(rows: &str) -> Vec<&str> {
@@ -55,8 +79,13 @@ fn sorted(rows: &str) -> Vec<&str> {
 }
 
 /// A script's rows under headings, so that a difference names its format.
-fn under_headings<'a>(formats: impl Iterator<Item = &'a Format>, query: impl Fn(&Format) -> String) -> String {
-    formats.map(|format| format!("SELECT '{}', * FROM ({}) rows_read;", format.0, query(format))).collect()
+fn under_headings<'a>(
+    formats: impl Iterator<Item = &'a Format>,
+    query: impl Fn(&Format) -> String,
+) -> String {
+    formats
+        .map(|format| format!("SELECT '{}', * FROM ({}) rows_read;", format.0, query(format)))
+        .collect()
 }
 
 #[test]
@@ -64,10 +93,13 @@ fn under_headings<'a>(formats: impl Iterator<Item = &'a Format>, query: impl Fn(
 fn skep_reads_every_type_that_hive_writes() {
     let sandbox = Sandbox::new();
     let formats = || SHARED_FORMATS.iter().chain([&CSV]).chain(WRITTEN_BY_HIVE_ALONE);
-    let writes: String = formats().map(|format| format.script(&columns_of(format).0, &rows_of(format))).collect();
+    let writes: String =
+        formats().map(|format| format.script(&columns_of(format).0, &rows_of(format))).collect();
     let reads = under_headings(formats(), |format| format!("SELECT * FROM {}", format.0));
     let expected = hive(&sandbox, &(source_script() + &writes + &reads));
-    let tables: String = formats().map(|format| external(format, &columns_of(format).0, &sandbox.root.join("hive"))).collect();
+    let tables: String = formats()
+        .map(|format| external(format, &columns_of(format).0, &sandbox.root.join("hive")))
+        .collect();
     assert_eq!(sorted(&sandbox.script(&(tables + &reads))), sorted(&expected));
     assert_eq!(expected.lines().count(), 4 * formats().count() - 1);
 }
@@ -77,9 +109,13 @@ fn skep_reads_every_type_that_hive_writes() {
 fn hive_reads_every_type_that_skep_writes() {
     let sandbox = Sandbox::new();
     let formats = || SHARED_FORMATS.iter().chain([&CSV]);
-    let writes: String = formats().map(|format| format.script(&columns_of(format).0, &rows_of(format))).collect();
-    let expected = sandbox.script(&(source_script() + &writes + &under_headings(formats(), rows_of)));
-    let tables: String = formats().map(|format| external(format, &columns_of(format).0, &sandbox.warehouse)).collect();
+    let writes: String =
+        formats().map(|format| format.script(&columns_of(format).0, &rows_of(format))).collect();
+    let expected =
+        sandbox.script(&(source_script() + &writes + &under_headings(formats(), rows_of)));
+    let tables: String = formats()
+        .map(|format| external(format, &columns_of(format).0, &sandbox.warehouse))
+        .collect();
     let reads = under_headings(formats(), |format| format!("SELECT * FROM {}", format.0));
     assert_eq!(sorted(&hive(&sandbox, &(tables + &reads))), sorted(&expected));
 }
@@ -89,18 +125,24 @@ fn hive_reads_every_type_that_skep_writes() {
 #[ignore = "needs HIVE_ORACLE"]
 fn large_files_pass_both_ways() {
     let writes = |formats: &[&Format]| -> String {
-        formats.iter().map(|format| format.script(VARIED_COLUMNS, VARIED_ROWS) + &checksum(format.0)).collect()
+        formats
+            .iter()
+            .map(|format| format.script(VARIED_COLUMNS, VARIED_ROWS) + &checksum(format.0))
+            .collect()
     };
     let reads = |formats: &[&Format], warehouse: &Path| -> String {
-        formats.iter().map(|format| external(format, VARIED_COLUMNS, warehouse) + &checksum(format.0)).collect()
+        formats
+            .iter()
+            .map(|format| external(format, VARIED_COLUMNS, warehouse) + &checksum(format.0))
+            .collect()
     };
     let shared = [1, 4, 7, 9].map(|at| &SHARED_FORMATS[at]).to_vec();
     let all = [shared.clone(), WRITTEN_BY_HIVE_ALONE.iter().collect()].concat();
 
     let sandbox = Sandbox::new();
     let expected = hive(&sandbox, &writes(&all));
-    let small_splits = "SET mapreduce.input.fileinputformat.split.maxsize=50000;".to_owned();
-    assert_eq!(sandbox.script(&(small_splits + &reads(&all, &sandbox.root.join("hive")))), expected);
+    assert_eq!(sandbox.script(&reads(&all, &sandbox.root.join("hive"))), expected);
+    all.iter().for_each(|format| assert_splits(format, &sandbox.root.join("hive")));
 
     let sandbox = Sandbox::new();
     let expected = sandbox.script(&writes(&shared));
@@ -123,11 +165,20 @@ fn version_1_buckets_hold_the_rows_that_hive_puts_in_them() {
     hive(&sandbox, &script);
     sandbox.script(&script);
     let buckets = |directory: &Path| -> Vec<(String, String)> {
-        let rows = |name: &String| sorted(&fs::read_to_string(directory.join(name)).unwrap()).join("\n");
-        files(directory).into_iter().map(|name| (rows(&name), name)).filter(|(rows, _)| !rows.is_empty()).collect()
+        let rows =
+            |name: &String| sorted(&fs::read_to_string(directory.join(name)).unwrap()).join("\n");
+        files(directory)
+            .into_iter()
+            .map(|name| (rows(&name), name))
+            .filter(|(rows, _)| !rows.is_empty())
+            .collect()
     };
     for (number, keys) in keys.iter().enumerate() {
         let table = format!("b{number}");
-        assert_eq!(buckets(&sandbox.warehouse.join(&table)), buckets(&sandbox.root.join("hive").join(&table)), "{keys}");
+        assert_eq!(
+            buckets(&sandbox.warehouse.join(&table)),
+            buckets(&sandbox.root.join("hive").join(&table)),
+            "{keys}"
+        );
     }
 }

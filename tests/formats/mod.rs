@@ -4,6 +4,13 @@ mod damage;
 mod hive;
 
 use std::fs;
+use std::path::Path;
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int32Type;
+use itertools::Itertools;
+use skep::formats::{DataFile, ReadRequest, Storage};
+use skep::types::{Column, Type};
 
 use crate::support::{Sandbox, files};
 
@@ -23,7 +30,10 @@ const COLUMNS: &[(&str, [&str; 3])] = &[
     ("char(3)", ["'a'", "'abc'", "'é'"]),
     ("binary", ["'ab'", "'longer than twelve bytes'", "'c'"]),
     ("date", ["'1600-02-29'", "'9999-12-31'", "'1969-12-31'"]),
-    ("timestamp", ["'1600-01-01 00:00:00'", "'9999-12-31 23:59:59.999'", "'1969-12-31 23:59:58.5'"]),
+    (
+        "timestamp",
+        ["'1600-01-01 00:00:00'", "'9999-12-31 23:59:59.999'", "'1969-12-31 23:59:58.5'"],
+    ),
     ("array<int>", ["array(1, 2)", "array(3)", "array(4, 5, 6)"]),
     ("map<string,double>", ["map('a', 1.5D)", "map('b', 2D)", "map('c', cast(NULL AS double))"]),
     (
@@ -128,17 +138,53 @@ fn checksum(table: &str) -> String {
     format!("SELECT count(*), sum(hash(*)) FROM {table};")
 }
 
+/// Reads the numbers of the table's one file in small ranges, which start and end anywhere.
+fn assert_splits(format: &Format, warehouse: &Path) {
+    let Some(storage) = format.1.split(' ').nth(2).and_then(Storage::stored_as) else { return };
+    let reader = skep::formats::Format::of(&storage, &Default::default()).unwrap();
+    let directory = warehouse.join(format.0);
+    let path = directory.join(&files(&directory)[0]);
+    let file = DataFile::new(path.clone(), &path.metadata().unwrap(), [].into());
+    let mut ranges: Vec<Vec<i32>> = Vec::new();
+    for start in (0..file.size).step_by(49_999) {
+        let request = ReadRequest {
+            columns: [Column::new("n", Type::Int)].into(),
+            projection: vec![0],
+            range: start..start + 49_999,
+            filter: None,
+            zone: chrono_tz::UTC,
+            settings: Default::default(),
+            report: Default::default(),
+        };
+        let batches = reader.read(file.open().unwrap(), request).unwrap().map(Result::unwrap);
+        ranges.push(
+            batches
+                .flat_map(|batch| batch.column(0).as_primitive::<Int32Type>().values().to_vec())
+                .collect(),
+        );
+    }
+    assert!(ranges.concat().into_iter().sorted().eq(0..30_000), "{}", format.0);
+    let is_from_skep = warehouse.ends_with("warehouse");
+    assert!(
+        !is_from_skep || ranges.iter().filter(|numbers| !numbers.is_empty()).count() > 1,
+        "{}",
+        format.0
+    );
+}
+
 #[test]
 fn large_files_split_without_losing_or_repeating_a_row() {
     let sandbox = Sandbox::new();
-    let expected = sandbox.script(&(Format("reference", "", "").script(VARIED_COLUMNS, VARIED_ROWS) + &checksum("reference")));
+    let expected = sandbox.script(
+        &(Format("reference", "", "").script(VARIED_COLUMNS, VARIED_ROWS) + &checksum("reference")),
+    );
     assert!(expected.starts_with("30000\t"));
     let small_blocks = "SET orc.stripe.size=100000; SET parquet.block.size=100000;";
-    let small_splits = "SET mapreduce.input.fileinputformat.split.maxsize=50000;";
     for format in SHARED_FORMATS.iter().chain(&OTHER_FORMATS[..2]) {
         let script = format.script(VARIED_COLUMNS, "SELECT * FROM reference");
-        let read = sandbox.script(&format!("{small_blocks} {script} {small_splits} {}", checksum(format.0)));
+        let read = sandbox.script(&format!("{small_blocks} {script} {}", checksum(format.0)));
         assert_eq!(read, expected, "{}", format.0);
+        assert_splits(format, &sandbox.warehouse);
     }
 }
 
@@ -146,11 +192,23 @@ fn large_files_split_without_losing_or_repeating_a_row() {
 fn statistics_skip_blocks_and_change_no_answer() {
     let sandbox = Sandbox::new();
     sandbox.script(&Format("reference", "", "").script(VARIED_COLUMNS, VARIED_ROWS));
-    let conditions = ["n = 29000", "n < 0", "few IS NULL", "few > 'v5'", "price >= 2600", "at_time < '1970-01-02'", "run IN (0, 42)"];
-    let answers = |table: &str| sandbox.script(&conditions.map(|test| checksum(&format!("{table} WHERE {test}"))).concat());
+    let conditions = [
+        "n = 29000",
+        "n < 0",
+        "few IS NULL",
+        "few > 'v5'",
+        "price >= 2600",
+        "at_time < '1970-01-02'",
+        "run IN (0, 42)",
+    ];
+    let answers = |table: &str| {
+        sandbox.script(&conditions.map(|test| checksum(&format!("{table} WHERE {test}"))).concat())
+    };
     for format in [&SHARED_FORMATS[2], &SHARED_FORMATS[5]] {
         let script = format.script(VARIED_COLUMNS, "SELECT * FROM reference ORDER BY n");
-        sandbox.script(&format!("SET orc.stripe.size=100000; SET parquet.block.size=100000; {script}"));
+        sandbox.script(&format!(
+            "SET orc.stripe.size=100000; SET parquet.block.size=100000; {script}"
+        ));
         assert_eq!(answers(format.0), answers("reference"), "{}", format.0);
 
         // With its first block ruined, the file still answers a query that rules that block out.
@@ -159,8 +217,15 @@ fn statistics_skip_blocks_and_change_no_answer() {
         let mut bytes = fs::read(&path).unwrap();
         bytes[4..2000].fill(0xff);
         fs::write(&path, bytes).unwrap();
-        assert_eq!(sandbox.script(&format!("SELECT n FROM {} WHERE n = 29000", format.0)), "29000\n");
-        assert!(sandbox.failing_script(&format!("SELECT max(n) FROM {}", format.0)).contains("is damaged"));
+        assert_eq!(
+            sandbox.script(&format!("SELECT n FROM {} WHERE n = 29000", format.0)),
+            "29000\n"
+        );
+        assert!(
+            sandbox
+                .failing_script(&format!("SELECT max(n) FROM {}", format.0))
+                .contains("is damaged")
+        );
     }
 }
 
@@ -168,9 +233,16 @@ fn statistics_skip_blocks_and_change_no_answer() {
 fn parquet_timestamps_are_int96() {
     use parquet::file::reader::{FileReader, SerializedFileReader};
     let sandbox = Sandbox::new();
-    sandbox.script("CREATE TABLE t STORED AS PARQUET AS SELECT timestamp '2020-01-05 10:00:00' at_time");
-    let reader = SerializedFileReader::new(fs::File::open(sandbox.warehouse.join("t/000000_0")).unwrap()).unwrap();
+    sandbox.script(
+        "CREATE TABLE t STORED AS PARQUET AS SELECT timestamp '2020-01-05 10:00:00' at_time",
+    );
+    let reader =
+        SerializedFileReader::new(fs::File::open(sandbox.warehouse.join("t/000000_0")).unwrap())
+            .unwrap();
     assert_eq!(reader.metadata().row_group(0).column(0).column_type(), parquet::basic::Type::INT96);
     let row = reader.get_row_iter(None).unwrap().next().unwrap().unwrap();
-    assert_eq!(row.get_column_iter().next().unwrap().1, &parquet::record::Field::TimestampMillis(1_578_218_400_000));
+    assert_eq!(
+        row.get_column_iter().next().unwrap().1,
+        &parquet::record::Field::TimestampMillis(1_578_218_400_000)
+    );
 }

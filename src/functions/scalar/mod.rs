@@ -15,6 +15,7 @@ mod pattern;
 mod postgres_template;
 mod postgres_text;
 pub mod postgres_time;
+pub mod refused;
 mod rounding;
 mod session;
 mod string;

@@ -86,14 +86,12 @@ fn shortcut(call: &Expr, function: &dyn WindowExpr) -> Option<WindowCall> {
         let ScalarValue::Int64(Some(distance)) = params.args.get(1)?.as_literal()? else {
             return None;
         };
-        let has_default = params
-            .args
-            .get(2)
-            .is_some_and(|default| !default.as_literal().is_some_and(ScalarValue::is_null));
-        let arguments = function.expressions();
-        let default = arguments.get(2).cloned().filter(|_| has_default);
+        // The physical function has only the value among its expressions.
+        let default =
+            params.args.get(2).and_then(Expr::as_literal).filter(|value| !value.is_null());
+        let default = default.cloned().map(datafusion::physical_expr::expressions::lit);
         return Some(WindowCall::Shift {
-            value: arguments.first()?.clone(),
+            value: function.expressions().first()?.clone(),
             by: if name == "lag" { -distance } else { *distance },
             default,
         });
