@@ -214,6 +214,8 @@ fn node(name: &str, ty: &Type, repetition: Repetition, timestamp: Physical) -> R
             leaf(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String))
         }
         Type::Binary => leaf(Physical::BYTE_ARRAY),
+        // Java's reader fails on an INT96 that states a length.
+        Type::Timestamp | Type::TimestampLocalTz if timestamp == Physical::INT96 => leaf(timestamp),
         Type::Timestamp | Type::TimestampLocalTz => leaf(timestamp).with_length(INT96_BYTES),
         Type::IntervalDayTime => {
             return child(name, &Type::Decimal(decimal::MAX_PRECISION, 9), repetition);
