@@ -7,6 +7,7 @@ mod copy;
 mod first_rows;
 mod formats;
 mod functions;
+mod fuzz;
 mod language;
 mod load;
 mod operation;

@@ -29,7 +29,7 @@ fn variables_init_files_and_source_work_here_and_on_a_server() {
     );
     write(
         server.local.join("job.sql"),
-        "\u{feff}SELECT '${a}', ${hiveconf:b}, ${from_init};\r\nsource ${part};",
+        "\u{feff}SELECT '${a}', ${hiveconf:b}, ${from_init};\r\nsource ${part}; exit; never run",
     );
     let url = format!(
         "postgresql://skep:{}@127.0.0.1:{}/?sslmode=require&channel_binding=require",
@@ -43,7 +43,7 @@ fn variables_init_files_and_source_work_here_and_on_a_server() {
             "a=x; y=z",
             "-d",
             "part=part.sql",
-            "--hiveconf",
+            "-hiveconf",
             "b=2",
             "--database",
             "d",

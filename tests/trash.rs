@@ -67,7 +67,9 @@ fn a_drop_leaves_the_files_that_another_table_covers() {
     let client = server.connect();
     client.run("CREATE TABLE t (n INT) PARTITIONED BY (p INT); INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)");
     client.run("CREATE EXTERNAL TABLE part (n INT) LOCATION '../warehouse/t/p=1'; ALTER TABLE t ADD PARTITION (p = 4) LOCATION 'p=3'");
-    client.run("ALTER TABLE t DROP PARTITION (p = 3)");
+    client.run("CREATE EXTERNAL TABLE around (n INT) LOCATION '../warehouse/t'");
+    assert_eq!(client.sqlstate("INSERT OVERWRITE TABLE around SELECT 0"), "55000");
+    client.run("DROP TABLE around; ALTER TABLE t DROP PARTITION (p = 3)");
     assert_eq!(client.run("SELECT n FROM t WHERE p = 4"), ["3"]);
     client.run("DROP TABLE t PURGE");
     assert!(client.notices()[1].contains("because default.part reads them"));

@@ -24,7 +24,7 @@ EVENTS = f"""CREATE TABLE events AS SELECT a * 1000 + b AS id, md5(cast(a * 1000
     concat('https://shop.example/item/', b) AS url, b / 7 AS price
     FROM (SELECT posexplode(split(space({ROWS // 1000 - 1}), ' ')) AS (a, x)) thousands
     LATERAL VIEW posexplode(split(space(999), ' ')) units AS b, y"""
-HEAVY = "SELECT count(*), max(u) FROM (SELECT token, max(url) u FROM events GROUP BY token) g"
+HEAVY = "SELECT count(*), sum(n) FROM (SELECT token, min(id) n FROM events GROUP BY token) g"
 ENDLESS = "SELECT count(*) FROM events a JOIN events b ON a.id + b.id < 0"
 
 

@@ -8,6 +8,7 @@ mod serve;
 mod terminal;
 mod user;
 
+use std::ffi::OsString;
 use std::future::Future;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -100,7 +101,14 @@ impl EngineArguments {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    // The `hive` command also takes its long flags with one dash.
+    let with_two_dashes = |argument: OsString| match argument.to_str() {
+        Some(flag @ ("-hiveconf" | "-hivevar" | "-define" | "-database")) => {
+            format!("-{flag}").into()
+        }
+        _ => argument,
+    };
+    let arguments = Arguments::parse_from(std::env::args_os().map(with_two_dashes));
 
     let started = thread::Builder::new()
         .name("skep".to_owned())

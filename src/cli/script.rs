@@ -141,7 +141,13 @@ impl Script {
     }
 
     pub fn run(&self, runner: &mut impl Runner, terminal: &mut Terminal) -> Result<()> {
-        for piece in sql::split(&self.text, runner.quoting())? {
+        let is_exit = |piece: &sql::Piece| {
+            ["exit", "quit"].iter().any(|word| piece.text.eq_ignore_ascii_case(word))
+        };
+        for piece in sql::split(&self.text, runner.quoting())?
+            .into_iter()
+            .take_while(|piece| !is_exit(piece))
+        {
             runner.run(piece.text, terminal).map_err(|error| self.locate(error, piece))?;
             terminal.settle()?;
         }

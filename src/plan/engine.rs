@@ -10,7 +10,8 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::build::{Step, build};
@@ -130,6 +131,18 @@ impl Job {
     /// A line for each stage.
     pub fn stages(&self) -> Vec<String> {
         Stages::new(&self.0.steps).headings()
+    }
+
+    /// Whether its memory grows with its input. A plan that only passes rows along needs little.
+    pub fn holds_rows(&self) -> bool {
+        fn holds(exec: &Arc<dyn ExecutionPlan>) -> bool {
+            let is_grouped = |aggregate: &AggregateExec| !aggregate.group_expr().is_empty();
+            let kinds = ["Sort", "Join", "Window", "FirstRows", "Replay"];
+            kinds.iter().any(|kind| exec.name().contains(kind))
+                || exec.downcast_ref().is_some_and(is_grouped)
+                || exec.children().into_iter().any(holds)
+        }
+        self.0.steps.iter().any(|step| holds(&step.exec))
     }
 
     pub fn progress(&self) -> Progress {

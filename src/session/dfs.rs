@@ -165,8 +165,8 @@ impl Run<'_> {
             bail!(SyntaxError, "dfs needs a source and a target")
         };
         let target = self.source_path(editor, target)?;
-        let mut sources = Vec::new();
-        self.each_match(editor, patterns, |path| Ok(sources.push(path.to_owned())))?;
+        let sources = patterns.iter().map(|pattern| self.matching_paths(editor, pattern));
+        let sources = sources.collect::<Result<Vec<_>>>()?.concat();
         if sources.len() > 1 && !target.is_dir() {
             bail!(
                 WrongObjectType,

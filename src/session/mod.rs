@@ -119,6 +119,7 @@ impl Session {
         {
             session.set(name, Some(value))?;
         }
+        session.apply_default_modes();
         session.initial = Arc::clone(&session.state.settings);
         session.report(None);
         Ok(session)

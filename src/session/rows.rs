@@ -14,7 +14,7 @@ use crate::plan::Job;
 use crate::types::{Column, Type, storage_schema};
 use crate::warehouse::Snapshot;
 
-/// A query that reads more than this waits its turn for memory.
+/// A query that sorts, joins or groups more than this waits its turn for memory.
 const LARGE_QUERY_BYTES: u64 = 32 << 20;
 
 pub(super) struct Rows {
@@ -107,7 +107,8 @@ impl Run<'_> {
         let stream = match &mut source.stream {
             Some(stream) => stream,
             None => {
-                if source.job.progress().bytes_total > LARGE_QUERY_BYTES {
+                if source.job.progress().bytes_total > LARGE_QUERY_BYTES && source.job.holds_rows()
+                {
                     _turn = self.wait(Arc::clone(&self.service.admission).acquire_owned())?.ok();
                 }
                 let _runtime = self.session.service.workers.enter();

@@ -44,9 +44,7 @@ impl Session {
         if name.is_empty() || name.contains(char::is_whitespace) {
             bail!(SyntaxError, "\"{name}\" is not the name of a setting");
         }
-        if MODES.contains(&lower.as_str()) {
-            self.state.local.push((lower.clone(), Arc::clone(&self.state.settings)));
-        }
+        let before = Arc::clone(&self.state.settings);
         let settings = Arc::make_mut(&mut self.state.settings);
         match value {
             Some(value) => settings.assign(name, value)?,
@@ -54,6 +52,9 @@ impl Session {
         }
         if NUMERIC.contains(&lower.as_str()) {
             settings.number::<i64>(&lower)?;
+        }
+        if MODES.contains(&lower.as_str()) {
+            self.check_mode_change(&before)?;
         }
         if lower == "search_path" {
             self.follow_search_path()?;
@@ -79,7 +80,7 @@ impl Session {
         self.apply_default_modes();
     }
 
-    fn apply_default_modes(&mut self) {
+    pub(super) fn apply_default_modes(&mut self) {
         for (mode, default) in MODES
             .into_iter()
             .zip(["default_transaction_isolation", "default_transaction_read_only"])
@@ -146,7 +147,9 @@ impl Session {
 
     /// Like Hive's RESET, this leaves variables and the current database alone.
     fn reset_settings(&mut self) {
-        self.state.settings = Arc::clone(&self.initial);
+        let mut settings = Settings::clone(&self.initial);
+        MODES.iter().for_each(|mode| settings.restore(mode, &self.state.settings));
+        self.state.settings = Arc::new(settings);
         Arc::make_mut(&mut self.state.variables).retain(|name, _| !name.starts_with("hiveconf:"));
     }
 }
@@ -158,6 +161,8 @@ impl Run<'_> {
                 if *local {
                     let before = Arc::clone(&self.state.settings);
                     self.state.local.push((name.to_lowercase(), before));
+                } else {
+                    self.state.local.retain(|(local, _)| !local.eq_ignore_ascii_case(name));
                 }
                 self.set(name, value.as_deref()).map(|()| "SET")?
             }

@@ -6,7 +6,7 @@ use super::run::{Outcome, Run};
 use super::statement::Lifetime;
 use super::{Session, State};
 use crate::error::Result;
-use crate::settings::on_off;
+use crate::settings::{Settings, on_off};
 use crate::sql::command::{Command, Modes, TransactionCommand};
 use crate::sql::{Ident, Statement};
 use crate::warehouse::{Editor, Snapshot, Table};
@@ -28,6 +28,7 @@ pub(super) struct Transaction {
     savepoints: Vec<(String, State)>,
     /// What every statement reads, above READ COMMITTED.
     snapshot: Option<Snapshot>,
+    has_read: bool,
 }
 
 impl Session {
@@ -47,6 +48,7 @@ impl Session {
             start: self.state.clone(),
             savepoints: Vec::new(),
             snapshot: None,
+            has_read: false,
         })
     }
 
@@ -86,10 +88,23 @@ impl Session {
         }
         let snapshot =
             self.service.warehouse.snapshot(changes, Arc::clone(&self.service.boundary))?;
-        if let Some(transaction) = self.transaction.as_mut().filter(|_| repeats_reads) {
-            transaction.snapshot = Some(snapshot.clone());
+        if let Some(transaction) = &mut self.transaction {
+            transaction.snapshot = repeats_reads.then(|| snapshot.clone());
+            transaction.has_read = true;
         }
         Ok(snapshot)
+    }
+
+    /// Once a transaction has read, it can only become read-only. `before` is how it was.
+    pub(super) fn check_mode_change(&self, before: &Settings) -> Result<()> {
+        let is_read_only = |settings: &Settings| settings.flag("transaction_read_only", false);
+        let is_loosened = is_read_only(before) && !is_read_only(&self.state.settings);
+        let is_changed =
+            is_loosened || before.effective("transaction_isolation") != Some(self.isolation());
+        if is_changed && self.transaction.as_ref().is_some_and(|transaction| transaction.has_read) {
+            bail!(ActiveSqlTransaction, "the mode of a transaction must be set before any query");
+        }
+        Ok(())
     }
 
     /// Whether the transaction and the user may change anything outside this session.

@@ -147,7 +147,9 @@ impl Run<'_> {
         let mut rows =
             Rows::of_job(Vec::new(), self.plan(plan)?, Arc::new(Snapshot::clone(editor)));
         let mut files = Vec::new();
-        self.drain(&mut rows, None, |_, batch| Ok(files.extend(WrittenFile::from_batch(&batch)?)))?;
+        self.drain(&mut rows, None, |_, batch| {
+            WrittenFile::from_batch(&batch).map(|written| files.extend(written))
+        })?;
         files.sort_by(|left, right| left.name.cmp(&right.name));
 
         // Every overwrite comes before any file is added, since two branches may share a target.

@@ -72,6 +72,8 @@ pub(super) enum Premise {
     Database(String),
     TablesOf(String),
     Table(TableKey),
+    /// Whatever of a table decides how its files are written, and where.
+    Shape(TableKey),
     /// All partitions of a table, whose name is for the error.
     PartitionsOf(TableId, String),
     Partition(TableId, String),

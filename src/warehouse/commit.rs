@@ -105,6 +105,13 @@ impl Warehouse {
             Premise::Table((database, name)) => {
                 changed!("tables", "database = ?2 AND name = ?3", database, name)
             }
+            Premise::Shape((database, name)) => {
+                let at = |version| self.catalog.table(version, database, name);
+                Ok(match (at(since)?, at(Version::MAX)?) {
+                    (Some(then), Some(now)) => !now.has_shape_of(&then),
+                    (then, now) => then.is_some() || now.is_some(),
+                })
+            }
             Premise::Partition(id, name) => {
                 changed!("partitions", "table_id = ?2 AND name = ?3", id, name)
             }
@@ -125,7 +132,9 @@ impl Warehouse {
     fn subject(&self, premise: &Premise) -> String {
         match premise {
             Premise::Database(name) | Premise::TablesOf(name) => format!("database {name}"),
-            Premise::Table((database, name)) => format!("table {database}.{name}"),
+            Premise::Table((database, name)) | Premise::Shape((database, name)) => {
+                format!("table {database}.{name}")
+            }
             Premise::PartitionsOf(_, table) => format!("the partitions of {table}"),
             Premise::Partition(_, name) => format!("partition {name}"),
             Premise::NotOverwritten(directory) | Premise::Untouched(directory) => {

@@ -1,6 +1,6 @@
 //! How a statement adds to its transaction's changes. Nothing here touches a table's directory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::ops::Deref;
@@ -12,8 +12,12 @@ use super::listing::Purpose;
 use super::{
     Changes, Claim, Database, Disposal, Layout, Partition, Snapshot, Staging, Table, TableKind,
 };
+use crate::bail;
 use crate::error::{OnPath, Result};
 use crate::formats::DataFile;
+
+/// The name of a table that reads each of these locations.
+type Readers = BTreeMap<PathBuf, String>;
 
 /// A snapshot that sees each edit as soon as it is made.
 #[derive(Debug)]
@@ -54,10 +58,10 @@ impl Editor {
         self.assume(Premise::Everything);
     }
 
-    /// Makes the commit fail if the table has been altered or dropped since this snapshot.
+    /// Makes the commit fail if the table has been reshaped or dropped since this snapshot.
     pub fn rely_on(&mut self, table: &Table) {
         if !table.temporary {
-            self.assume(Premise::Table(table.key()));
+            self.assume(Premise::Shape(table.key()));
         }
     }
 
@@ -98,15 +102,17 @@ impl Editor {
             self.changes().temporary.insert(new.key(), (Arc::clone(&new), home));
             return new;
         }
-        self.rely_on(old);
+        self.assume(Premise::Table(old.key()));
         self.assume(Premise::Database(new.database.clone()));
-        self.assume(Premise::PartitionsOf(old.id, old.qualified_name()));
+        if !new.has_shape_of(old) {
+            self.assume(Premise::PartitionsOf(old.id, old.qualified_name()));
+        }
         self.changes().tables.insert(old.key(), None);
         self.put_table(new)
     }
 
     fn put_table(&mut self, table: Table) -> Arc<Table> {
-        self.rely_on(&table);
+        self.assume(Premise::Table(table.key()));
         if table.view().is_none() {
             self.changes().new_directories.insert(table.location.clone());
         }
@@ -121,7 +127,7 @@ impl Editor {
         if table.temporary {
             self.changes().temporary.remove(&table.key());
         } else {
-            self.rely_on(table);
+            self.assume(Premise::Table(table.key()));
             self.changes().tables.insert(table.key(), None);
             self.changes().dropped_tables.insert(table.id);
         }
@@ -131,8 +137,8 @@ impl Editor {
             let locations = partitions.iter().map(|partition| &partition.location);
             let elsewhere = locations.filter(|location| !location.starts_with(&table.location));
             for location in elsewhere.chain([&table.location]) {
-                let claims = self.claims(location)?;
-                sharers.extend(self.vacate(location, &claims, disposal_for(table, disposal))?);
+                let readers = self.readers(location, table)?;
+                sharers.extend(self.vacate(location, &readers, disposal_for(table, disposal))?);
                 self.remove_if_empty(location, None);
             }
         }
@@ -188,12 +194,17 @@ impl Editor {
     ) -> Result<BTreeSet<String>> {
         partitions.iter().for_each(|partition| self.forget_partition(table, partition));
         let mut sharers = BTreeSet::new();
+        // One look at the whole table is quicker than one at each of many partitions.
+        let is_bulk = partitions.len() > 100;
+        let mut readers =
+            if is_bulk { self.readers(&table.location, table)? } else { Readers::new() };
         for partition in partitions.iter().filter(|_| table.kind == TableKind::Managed) {
-            let mut claims = self.claims(&partition.location)?;
-            claims.retain(|claim| claim.table.id != table.id || claim.partition.is_some());
+            if !is_bulk || !partition.location.starts_with(&table.location) {
+                readers.extend(self.readers(&partition.location, table)?);
+            }
             sharers.extend(self.vacate(
                 &partition.location,
-                &claims,
+                &readers,
                 disposal_for(table, disposal),
             )?);
             self.remove_if_empty(&partition.location, Some(&table.location));
@@ -245,6 +256,19 @@ impl Editor {
         self.assume(Premise::NotOverwritten(directory.to_owned()));
         let files = self.list_one(directory, Purpose::Overwrite)?;
         if files.iter().any(|(path, _)| path.parent() != Some(directory)) {
+            let is_inside = |claim: &Claim| {
+                claim.location != directory && claim.location.starts_with(directory)
+            };
+            if let Some(Claim { table, location, .. }) =
+                self.claims(directory)?.into_iter().find(is_inside)
+            {
+                let (directory, location, table) =
+                    (directory.display(), location.display(), table.qualified_name());
+                bail!(
+                    ObjectNotInPrerequisiteState,
+                    "emptying {directory} would also empty {location}, which is a location of {table}"
+                );
+            }
             self.changes().emptied.insert(directory.to_owned(), directory.to_owned());
         }
         self.changes().new_directories.insert(directory.to_owned());
@@ -259,7 +283,7 @@ impl Editor {
         files: impl IntoIterator<Item = DataFile>,
         disposal: Disposal,
     ) {
-        let mut files: std::collections::BTreeMap<_, _> =
+        let mut files: BTreeMap<_, _> =
             files.into_iter().map(|file| (file.path.clone(), file)).collect();
         let targets: Vec<PathBuf> =
             under(&self.changes.arrivals, directory).map(|(path, _)| path.clone()).collect();
@@ -302,25 +326,35 @@ impl Editor {
 
     /// Retires everything under a directory, and the directory too.
     pub fn remove_directory(&mut self, directory: &Path, disposal: Disposal) -> Result<()> {
-        self.vacate(directory, &[], disposal)?;
+        self.vacate(directory, &Readers::new(), disposal)?;
         self.remove_if_empty(directory, None);
         Ok(())
     }
 
-    /// Retires everything under `directory` that none of `claims` covers. Returns their tables.
+    /// Who reads in or around `directory`. A partitioned table reads its partitions, and not the
+    /// rest of its own location, so that of `own` is left out.
+    fn readers(&self, directory: &Path, own: &Table) -> Result<Readers> {
+        let claims = self
+            .claims(directory)?
+            .into_iter()
+            .filter(|claim| claim.table.id != own.id || claim.partition.is_some());
+        Ok(claims.map(|claim| (claim.location, claim.table.qualified_name())).collect())
+    }
+
+    /// Retires everything under `directory` that none of `readers` covers. Returns their names.
     fn vacate(
         &mut self,
         directory: &Path,
-        claims: &[Claim],
+        readers: &Readers,
         disposal: Disposal,
     ) -> Result<BTreeSet<String>> {
         self.assume(Premise::Untouched(directory.to_owned()));
         let mut sharers = BTreeSet::new();
         let mut files = self.list_one(directory, Purpose::Remove)?;
         files.retain(|(path, _)| {
-            let claim = claims.iter().find(|claim| path.starts_with(&claim.location));
-            sharers.extend(claim.map(|claim| claim.table.qualified_name()));
-            claim.is_none()
+            let reader = path.ancestors().find_map(|location| readers.get(location));
+            sharers.extend(reader.cloned());
+            reader.is_none()
         });
         self.retire(directory, files.into_iter().map(|(_, file)| file), disposal);
         Ok(sharers)

@@ -114,16 +114,27 @@ impl Warehouse {
         }
         let horizon = latest.min(census.oldest_read);
         self.forget_history(horizon)?;
-        for bin in self.spent_bins(horizon)? {
-            remove_tree(&bin)?;
+        self.remove_bins(self.spent_bins(horizon)?)
+    }
+
+    /// One that cannot be removed stays on the books, and holds up no other.
+    fn remove_bins(&self, mut bins: Vec<PathBuf>) -> Result<()> {
+        let mut outcome = Ok(());
+        bins.retain(|bin| remove_tree(bin).map_err(|error| outcome = Err(error)).is_ok());
+        if !bins.is_empty() {
             let lock = CommitLock::take(&self.state)?;
-            execute(
-                &*self.catalog.writer(&lock)?,
-                "DELETE FROM bins WHERE directory = ?1",
-                [self.catalog.stored(&bin)],
-            )?;
+            let mut writer = self.catalog.writer(&lock)?;
+            let transaction = writer.transaction()?;
+            for bin in &bins {
+                execute(
+                    &transaction,
+                    "DELETE FROM bins WHERE directory = ?1",
+                    [self.catalog.stored(bin)],
+                )?;
+            }
+            transaction.commit()?;
         }
-        Ok(())
+        outcome
     }
 
     fn work_directories(&self) -> Result<Vec<fs::DirEntry>> {

@@ -44,8 +44,8 @@ pub use self::names::{DEFAULT_PARTITION, partition_name};
 pub use self::snapshot::{Claim, Snapshot, has_one_spelling};
 pub use self::staging::Staging;
 pub use self::table::{
-    Constraint, ConstraintKind, Database, Layout, Partition, PartitionValues, Properties, Skew,
-    Table, TableId, TableKind, View,
+    Constraint, ConstraintKind, Database, Layout, Partition, PartitionValues, Properties,
+    STATISTICS, Skew, Table, TableId, TableKind, View,
 };
 use crate::error::{OnPath, Result};
 

@@ -13,6 +13,9 @@ use crate::types::Column;
 
 pub type Properties = BTreeMap<String, String>;
 
+/// The properties that ANALYZE TABLE sets. No query's answer comes from them.
+pub const STATISTICS: [&str; 4] = ["lastAnalyzed", "numFiles", "totalSize", "numRows"];
+
 /// Stays with a table through renames, and is never used again.
 pub type TableId = i64;
 
@@ -203,6 +206,19 @@ impl Table {
     /// Whether a property such as `auto.purge` is `true`.
     pub fn flag(&self, property: &str) -> bool {
         self.properties.get(property).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// Whether the two differ at most in comments, owner and statistics.
+    pub(super) fn has_shape_of(&self, other: &Self) -> bool {
+        let shape = |table: &Self| {
+            let mut shape =
+                Self { comments: BTreeMap::new(), owner: String::new(), ..table.clone() };
+            shape
+                .properties
+                .retain(|name, _| name != "comment" && !STATISTICS.contains(&name.as_str()));
+            shape
+        };
+        shape(self) == shape(other)
     }
 
     pub(super) fn key(&self) -> TableKey {

@@ -55,10 +55,14 @@ impl CopyWriter {
         }
     }
 
-    pub fn rows(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    pub fn encoder(&self, batch: &RecordBatch) -> Result<RowEncoder> {
         let mut encoder = RowEncoder::new(batch, &self.shape)?;
         encoder.keep_nanoseconds();
-        for row in 0..batch.num_rows() {
+        Ok(encoder)
+    }
+
+    pub fn rows(&self, encoder: &RowEncoder, count: usize, out: &mut Vec<u8>) {
+        for row in 0..count {
             if self.options.format == CopyFormat::Binary {
                 self.record(out, |out| encoder.write_row(row, out));
             } else {
@@ -67,7 +71,6 @@ impl CopyWriter {
                 });
             }
         }
-        Ok(())
     }
 
     pub fn trailer(&self, out: &mut Vec<u8>) {

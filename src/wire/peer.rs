@@ -94,13 +94,10 @@ impl Peer {
     }
 
     /// Sends COPY data: to the file if there is one, and otherwise as a message.
-    fn copy_out(
-        &mut self,
-        write: impl FnOnce(&CopyWriter, &mut Vec<u8>) -> Result<()>,
-    ) -> Result<()> {
+    fn copy_out(&mut self, write: impl FnOnce(&CopyWriter, &mut Vec<u8>)) -> Result<()> {
         let Mode::CopyOut(writer, file) = &mut self.mode else { return Ok(()) };
         let mut data = Vec::new();
-        write(writer, &mut data)?;
+        write(writer, &mut data);
         match file {
             Some(file) => file.write_all(&data)?,
             None => self.channel.output.append(&mut data),
@@ -157,9 +154,11 @@ impl Client for Peer {
     }
 
     fn send_rows(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Mode::Rows { shape, has_cut_nanoseconds } = &mut self.mode else {
-            return self.copy_out(|writer, out| writer.rows(batch, out));
-        };
+        if let Mode::CopyOut(writer, _) = &self.mode {
+            let encoder = writer.encoder(batch)?;
+            return self.copy_out(|writer, out| writer.rows(&encoder, batch.num_rows(), out));
+        }
+        let Mode::Rows { shape, has_cut_nanoseconds } = &mut self.mode else { return Ok(()) };
         let encoder = RowEncoder::new(batch, shape)?;
         *has_cut_nanoseconds |= encoder.cuts_nanoseconds();
         for row in 0..batch.num_rows() {
@@ -186,11 +185,11 @@ impl Client for Peer {
             ))?;
         }
         self.mode = Mode::CopyOut(CopyWriter::new(shape, options, file.is_none()), file);
-        self.copy_out(|writer, out| Ok(writer.header(out)))
+        self.copy_out(CopyWriter::header)
     }
 
     fn finish_copy_out(&mut self) -> Result<()> {
-        self.copy_out(|writer, out| Ok(writer.trailer(out)))?;
+        self.copy_out(CopyWriter::trailer)?;
         match std::mem::replace(&mut self.mode, Mode::Idle) {
             Mode::CopyOut(_, Some(file)) => Ok(file.sync_all()?),
             _ => self.channel.send(&CopyDone::new()),

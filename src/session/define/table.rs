@@ -18,11 +18,10 @@ use crate::session::write::{Destination, TableDestination, Write, row_count};
 use crate::sql::command::{CreateTable, PartitionSpec};
 use crate::sql::{Ident, Name};
 use crate::types::Column;
-use crate::warehouse::{Database, Disposal, Properties, Table, TableKind, disposal_for};
+use crate::warehouse::{
+    Database, Disposal, Properties, STATISTICS, Table, TableKind, disposal_for,
+};
 use crate::{bail, error};
-
-/// What ANALYZE TABLE reports, under Hive's names. They are not kept, since they would go stale.
-const STATISTICS: [&str; 3] = ["numFiles", "totalSize", "numRows"];
 
 impl Define<'_, '_> {
     /// A managed text table with no columns.
@@ -299,7 +298,11 @@ impl Define<'_, '_> {
         columns.iter().try_for_each(|column| find_column(&all, column).map(drop))?;
         let partitions = matching_partitions(&self.environment, &table, spec)?;
         let files = self.editor.files(&table, &partitions)?.concat();
-        let mut figures = vec![files.len() as u64, files.iter().map(|file| file.size).sum()];
+        let mut figures = vec![
+            self.run.now.timestamp().cast_unsigned(),
+            files.len() as u64,
+            files.iter().map(|file| file.size).sum(),
+        ];
         if !no_scan {
             let mut count = 0;
             for partition in &partitions {
@@ -321,12 +324,21 @@ impl Define<'_, '_> {
             self.run.row_count = Some(count);
             figures.push(count);
         }
-        let statistics = || STATISTICS.iter().zip(&figures);
-        self.run.notice(format!(
-            "{} stats: [{}]",
-            table.qualified_name(),
-            statistics().map(|(name, figure)| format!("{name}={figure}")).join(", ")
-        ))
+        let statistics = || {
+            STATISTICS
+                .iter()
+                .zip(&figures)
+                .map(|(name, figure)| ((*name).to_owned(), figure.to_string()))
+        };
+        if spec.iter().all(|(_, value)| value.is_none()) {
+            let mut properties = table.properties.clone();
+            properties.retain(|name, _| !STATISTICS.contains(&name.as_str()));
+            properties.extend(statistics());
+            self.editor.alter_table(&table, Table { properties, ..Table::clone(&table) });
+        }
+        let summary =
+            statistics().skip(1).map(|(name, figure)| format!("{name}={figure}")).join(", ");
+        self.run.notice(format!("{} stats: [{summary}]", table.qualified_name()))
     }
 }
 

@@ -4,7 +4,9 @@ use itertools::Itertools;
 
 use crate::sql::command::{quote_name, quote_string, type_text};
 use crate::types::{Column, HashVersion};
-use crate::warehouse::{Constraint, ConstraintKind, Database, Properties, Table, TableKind};
+use crate::warehouse::{
+    Constraint, ConstraintKind, Database, Properties, STATISTICS, Table, TableKind,
+};
 
 pub fn database(database: &Database) -> String {
     let mut text = format!("CREATE DATABASE {}\n", quote_name(&database.name));
@@ -21,7 +23,7 @@ pub fn table(table: &Table) -> String {
         database => format!("{}.{}", quote_name(database), quote_name(&table.name)),
     };
     let mut own = table.properties.clone();
-    own.remove("EXTERNAL");
+    own.retain(|name, _| name != "EXTERNAL" && !STATISTICS.contains(&name.as_str()));
     let comment = own
         .remove("comment")
         .map(|comment| format!("COMMENT {}\n", quote_string(&comment)))

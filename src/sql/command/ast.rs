@@ -107,7 +107,7 @@ pub enum CursorCommand {
         name: Ident,
         hold: bool,
         binary: bool,
-        query: Query,
+        query: Box<Query>,
     },
     /// Without a count, all. MOVE discards the rows.
     Fetch {

@@ -105,7 +105,7 @@ impl Parser<'_> {
         self.expect("CURSOR")?;
         let hold = self.choose(&[("WITH HOLD", true), ("WITHOUT HOLD", false)]).unwrap_or(false);
         self.expect("FOR")?;
-        let query = self.query()?;
+        let query = self.query()?.into();
         self.eat("FOR READ ONLY");
         Ok(CursorCommand::Declare { name, hold, binary, query })
     }
