@@ -7,12 +7,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import funnel, tpch
+from . import formats, functions, funnel, tpch
 from .harness import Bench, Suite, report
 
 SUITES: dict[str, Suite] = {
     "funnel": funnel.first_rows,
     "arrange": funnel.arrangements,
+    "formats": formats.suite,
+    "functions": functions.suite,
     "tpch-text": partial(tpch.suite, "textfile"),
     "tpch-parquet": partial(tpch.suite, "parquet"),
     "tpch-orc": partial(tpch.suite, "orc"),
