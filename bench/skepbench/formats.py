@@ -75,7 +75,9 @@ def files(bench: Bench, table: TextTable) -> dict[str, Path]:
         )
 
     def converted(kind: str, to: Path) -> None:
-        peers.run("pyarrow.dataset", partial(pyarrow_convert, bench.once("staged", staged), kind, to))
+        peers.run(
+            "pyarrow.dataset", partial(pyarrow_convert, bench.once("staged", staged), kind, to)
+        )
 
     made = {kind: bench.once(kind, partial(converted, kind)) for kind in ("parquet", "orc")}
     return {"text": table.directory} | made
@@ -112,7 +114,9 @@ def reading(bench: Bench, table: TextTable, kind: str, directory: Path) -> Case:
 
 def writing(bench: Bench, table: TextTable, kind: str, source: Path) -> Case:
     warehouse, target = bench.scratch("warehouse"), bench.scratch("target")
-    tables = declaration("logs", table, "parquet", source) + declaration("copy", table, kind, target)
+    tables = declaration("logs", table, "parquet", source) + declaration(
+        "copy", table, kind, target
+    )
     bench.script(warehouse, tables)
     named = sources(table, "parquet", source)
     chdb_target = f"file({literal(target / 'part')}, {CHDB_FORMATS[kind]})"
@@ -141,7 +145,9 @@ def writing(bench: Bench, table: TextTable, kind: str, source: Path) -> Case:
         check = "SELECT count(*), sum(hash(*)) FROM copy"
         return Contender(name, afresh, lambda _: bench.script(warehouse, check).output)
 
-    ours = contender("skep", partial(bench.script, warehouse, "INSERT INTO copy SELECT * FROM logs"))
+    ours = contender(
+        "skep", partial(bench.script, warehouse, "INSERT INTO copy SELECT * FROM logs")
+    )
     others = [
         contender(module.split(".")[0], partial(peers.run, module, job))
         for module, job in jobs.items()

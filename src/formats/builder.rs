@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryViewBuilder, Decimal128Array, Float64Array, Int64Array, ListArray, NullArray,
-    NullBufferBuilder, StructArray,
+    ArrayRef, Decimal128Array, Float64Array, Int64Array, ListArray, NullArray, NullBufferBuilder,
+    StructArray,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
@@ -13,7 +13,7 @@ use chrono_tz::Tz;
 
 use super::cursor::length;
 use crate::error::Result;
-use crate::types::{self, Type, raw_bytes};
+use crate::types::{self, Type, ViewBuilder};
 
 /// Each value is appended by the one method that suits the type.
 pub struct Builder {
@@ -23,7 +23,7 @@ pub struct Builder {
     integers: Vec<i64>,
     doubles: Vec<f64>,
     wide: Vec<i128>,
-    bytes: BinaryViewBuilder,
+    bytes: ViewBuilder,
     children: Vec<Builder>,
 }
 
@@ -39,7 +39,7 @@ impl Builder {
             _ => Vec::new(),
         };
         let (integers, doubles, wide) = Default::default();
-        let (nulls, bytes) = (NullBufferBuilder::new(0), BinaryViewBuilder::with_capacity(0));
+        let (nulls, bytes) = (NullBufferBuilder::new(0), ViewBuilder::new(0));
         Self { ty: ty.clone(), nulls, integers, doubles, wide, bytes, children }
     }
 
@@ -60,7 +60,7 @@ impl Builder {
             | Type::TimestampLocalTz
             | Type::IntervalDayTime => self.wide.push(0),
             Type::String | Type::Varchar(_) | Type::Char(_) | Type::Binary => {
-                self.bytes.append_null()
+                self.bytes.push_option(None::<&[u8]>)
             }
             Type::Struct(_) | Type::Union(_) => self.children.iter_mut().for_each(Self::null),
             _ => self.integers.push(0),
@@ -89,7 +89,7 @@ impl Builder {
     #[inline]
     pub fn bytes(&mut self, value: &[u8]) {
         self.nulls.append_non_null();
-        self.bytes.append_value(value);
+        self.bytes.push(value);
     }
 
     /// An array or map of the elements or entries that `fill` appends.
@@ -127,11 +127,13 @@ impl Builder {
             (self.len(), self.nulls.finish(), std::mem::take(&mut self.integers));
         let mut children: Vec<_> =
             self.children.iter_mut().map(Self::finish).collect::<Result<_>>()?;
+        let capacity = self.bytes.count();
+        let bytes = std::mem::replace(&mut self.bytes, ViewBuilder::new(capacity));
         Ok(match self.ty.storage() {
             DataType::Null => Arc::new(NullArray::new(rows)),
-            DataType::BinaryView => Arc::new(self.bytes.finish()),
+            DataType::BinaryView => Arc::new(bytes.into_binary()?),
             DataType::Utf8View => {
-                let texts: ArrayRef = Arc::new(raw_bytes::decode_array(&self.bytes.finish()));
+                let texts: ArrayRef = Arc::new(bytes.into_text()?);
                 types::cast(&texts, &Type::String, &self.ty, Tz::UTC)?
             }
             storage @ DataType::Decimal128(..) => Arc::new(

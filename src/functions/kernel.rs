@@ -6,9 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, BooleanArray, BooleanBuilder,
-    ListBuilder, NullBufferBuilder, PrimitiveArray, StringViewArray, StringViewBuilder,
-    UInt32Array, new_null_array,
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, BooleanBuilder, NullBufferBuilder,
+    PrimitiveArray, StringViewArray, UInt32Array, new_null_array,
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute;
@@ -22,7 +21,7 @@ use datafusion::logical_expr::{
 };
 
 use crate::error::Result;
-use crate::types::{Type, Typed, raw_bytes};
+use crate::types::{Type, Typed, ViewBuilder, nested};
 
 type Body = dyn Fn(&Batch) -> Result<ArrayRef> + Send + Sync;
 
@@ -363,51 +362,49 @@ impl Batch<'_> {
         &'a self,
         body: &mut dyn FnMut(Row<'a>) -> Result<Option<&'a str>>,
     ) -> Result<ArrayRef> {
-        let mut builder = StringViewBuilder::with_capacity(self.rows);
+        let mut builder = ViewBuilder::new(self.rows);
         for row in self.iter() {
-            builder.append_option(row.map_or(Ok(None), &mut *body)?);
+            builder.push_option(row.map_or(Ok(None), &mut *body)?);
         }
-        Ok(Arc::new(builder.finish()))
+        Ok(Arc::new(builder.into_text()?))
     }
 
     pub fn texts<'a>(&'a self, body: Writer<'_, 'a, String>) -> Result<ArrayRef> {
-        let mut builder = StringViewBuilder::with_capacity(self.rows);
-        let mut text = String::new();
-        for row in self.iter() {
-            text.clear();
-            match row.map_or(Ok(None), |row| body(row, &mut text))? {
-                Some(()) => builder.try_append_value(&text)?,
-                None => builder.append_null(),
-            }
-        }
-        Ok(Arc::new(builder.finish()))
+        self.written(body, String::clear)
     }
 
     /// A STRING or a BINARY, whichever the result is.
     pub fn bytes<'a>(&'a self, body: Writer<'_, 'a, Vec<u8>>) -> Result<ArrayRef> {
-        let mut builder = BinaryViewBuilder::with_capacity(self.rows);
-        let mut bytes = Vec::new();
+        self.written(body, Vec::clear)
+    }
+
+    fn written<'a, Out: Default + AsRef<[u8]>>(
+        &'a self,
+        body: Writer<'_, 'a, Out>,
+        clear: impl Fn(&mut Out),
+    ) -> Result<ArrayRef> {
+        let (mut builder, mut out) = (ViewBuilder::new(self.rows), Out::default());
         for row in self.iter() {
-            bytes.clear();
-            match row.map_or(Ok(None), |row| body(row, &mut bytes))? {
-                Some(()) => builder.try_append_value(&bytes)?,
-                None => builder.append_null(),
-            }
+            clear(&mut out);
+            let written = row.map_or(Ok(None), |row| body(row, &mut out))?;
+            builder.push_option(written.map(|()| &out));
         }
-        let values = builder.finish();
-        if *self.ty == Type::Binary {
-            return Ok(Arc::new(values));
-        }
-        Ok(Arc::new(raw_bytes::decode_array(&values)))
+        Ok(if *self.ty == Type::Binary {
+            Arc::new(builder.into_binary()?)
+        } else {
+            Arc::new(builder.into_text()?)
+        })
     }
 
     /// An ARRAY<STRING>.
-    pub fn text_lists<'a>(&'a self, body: Writer<'_, 'a, StringViewBuilder>) -> Result<ArrayRef> {
-        let mut builder = ListBuilder::with_capacity(StringViewBuilder::new(), self.rows);
+    pub fn text_lists<'a>(&'a self, body: Writer<'_, 'a, ViewBuilder>) -> Result<ArrayRef> {
+        let (mut builder, mut lengths, mut nulls) =
+            (ViewBuilder::new(self.rows), Vec::new(), NullBufferBuilder::new(self.rows));
         for row in self.iter() {
-            let written = row.map_or(Ok(None), |row| body(row, builder.values()))?;
-            builder.append(written.is_some());
+            let before = builder.count();
+            nulls.append(row.map_or(Ok(None), |row| body(row, &mut builder))?.is_some());
+            lengths.push(builder.count() - before);
         }
-        Ok(Arc::new(builder.finish()))
+        nested::list(self.ty, lengths, Arc::new(builder.into_text()?), nulls.finish())
     }
 }

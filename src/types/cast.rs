@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray,
-    PrimitiveArray, StringViewArray, StringViewBuilder, StructArray, new_null_array,
+    PrimitiveArray, StringViewArray, StructArray, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute;
@@ -16,7 +16,7 @@ use chrono_tz::Tz;
 
 use super::calendar::{Zone, day_of, midnight, split_seconds};
 use super::decimal::{self, MAX_PRECISION};
-use super::{Column, Printer, Type, is_castable, parse, raw_bytes, storage_fields};
+use super::{Column, Printer, Type, ViewBuilder, is_castable, parse, raw_bytes, storage_fields};
 use crate::bail;
 use crate::error::Result;
 
@@ -41,7 +41,7 @@ pub fn cast(array: &ArrayRef, from: &Type, to: &Type, zone: Tz) -> Result<ArrayR
         (Type::Union(from), Type::Union(to)) => {
             Some(cast_struct(array, &Type::union_fields(from), &Type::union_fields(to), zone)?)
         }
-        _ if to.is_text() => Some(limit_text(to_text(array, from, zone), to)),
+        _ if to.is_text() => Some(limit_text(to_text(array, from, zone)?, to)),
         _ if from.is_text() => from_text(array.as_string_view(), to, zone),
         _ if from.is_time() => from_time(array, from, to, zone)?,
         _ if to.is_time() && *to != Type::Timestamp => None,
@@ -78,23 +78,19 @@ fn wide(values: Decimal128Array, ty: &Type) -> ArrayRef {
     Arc::new(values.with_data_type(ty.storage()))
 }
 
-fn to_text(array: &ArrayRef, from: &Type, zone: Tz) -> StringViewArray {
+fn to_text(array: &ArrayRef, from: &Type, zone: Tz) -> Result<StringViewArray> {
     if from.is_text() {
-        return array.as_string_view().clone();
+        return Ok(array.as_string_view().clone());
     }
     if *from == Type::Binary {
-        return raw_bytes::decode_array(array.as_binary_view());
+        return Ok(raw_bytes::decode_array(array.as_binary_view()));
     }
     let printer = Printer::new(array, from, zone);
-    let mut builder = StringViewBuilder::with_capacity(array.len());
-    let mut text = Vec::new();
+    let (mut builder, mut text) = (ViewBuilder::new(array.len()), Vec::new());
     for row in 0..array.len() {
-        if printer.is_null(row) {
-            builder.append_null();
-            continue;
-        }
         text.clear();
         match from {
+            _ if printer.is_null(row) => {}
             // Unlike a printed column, this has no trailing zeros.
             Type::Decimal(..) => printer.write_json(row, &mut text),
             _ => printer.write(row, &mut text),
@@ -102,9 +98,9 @@ fn to_text(array: &ArrayRef, from: &Type, zone: Tz) -> StringViewArray {
         if *from == Type::Boolean {
             text.make_ascii_uppercase();
         }
-        builder.append_value(raw_bytes::decode(&text));
+        builder.push_option((!printer.is_null(row)).then_some(&text));
     }
-    builder.finish()
+    builder.into_text()
 }
 
 /// Cuts a value to the length of a VARCHAR or CHAR, and drops a CHAR's trailing spaces.

@@ -36,17 +36,8 @@ pub struct DatePattern(Vec<Part>);
 enum Part {
     Literal(String),
     /// A pattern letter, and how often it is repeated.
-    Field(u8, usize),
-}
-
-impl Part {
-    fn is_number(&self) -> bool {
-        match self {
-            Self::Field(b'M' | b'L', width) => *width < 3,
-            Self::Field(letter, _) => !b"GEazZX".contains(letter),
-            Self::Literal(_) => false,
-        }
-    }
+    Number(u8, usize),
+    Name(u8, usize),
 }
 
 /// The Sunday on which the week of `days` begins.
@@ -73,7 +64,12 @@ impl DatePattern {
                     );
                 }
                 let repeats = std::iter::from_fn(|| characters.next_if_eq(&character)).count();
-                parts.push(Part::Field(character as u8, repeats + 1));
+                let is_name =
+                    "GEazZX".contains(character) || ("ML".contains(character) && repeats >= 2);
+                parts.push(if is_name { Part::Name } else { Part::Number }(
+                    character as u8,
+                    repeats + 1,
+                ));
             } else if let Some(Part::Literal(text)) = parts.last_mut() {
                 text.push(character);
             } else {
@@ -89,8 +85,8 @@ impl DatePattern {
     /// A pattern of Joda-Time, for parsing. There `S` is a fraction, and `Y` an ordinary year.
     pub fn joda(pattern: &str) -> Result<Self> {
         let translate = |part| match part {
-            Part::Field(b'S', width) => Part::Field(FRACTION, width),
-            Part::Field(b'Y', width) => Part::Field(b'y', width),
+            Part::Number(b'S', width) => Part::Number(FRACTION, width),
+            Part::Number(b'Y', width) => Part::Number(b'y', width),
             other => other,
         };
         Ok(Self(Self::new(pattern)?.0.into_iter().map(translate).collect()))
@@ -108,12 +104,15 @@ impl DatePattern {
         for part in &self.0 {
             let (letter, width) = match part {
                 Part::Literal(text) => {
-                    out.extend_from_slice(text.as_bytes());
+                    match text.as_bytes() {
+                        [byte] => out.push(*byte),
+                        bytes => out.extend_from_slice(bytes),
+                    }
                     continue;
                 }
-                Part::Field(letter, width) => (*letter, *width),
+                Part::Number(letter, width) | Part::Name(letter, width) => (*letter, *width),
             };
-            if !part.is_number() {
+            if let Part::Name(..) = part {
                 let name = |name: &'static str| if width < 4 { &name[..3] } else { name };
                 let text = match letter {
                     b'M' | b'L' => name(MONTHS[date.month as usize - 1]),
@@ -160,16 +159,16 @@ impl DatePattern {
                     text = text.strip_prefix(literal.as_str())?;
                     continue;
                 }
-                Part::Field(letter, width) => (*letter, *width),
+                Part::Number(letter, width) | Part::Name(letter, width) => (*letter, *width),
             };
             text = text.trim_start_matches([' ', '\t']);
-            if !part.is_number() {
+            if let Part::Name(..) = part {
                 text = fields.read_name(letter, text)?;
                 continue;
             }
             // The width limits a number only when another follows at once.
             let most =
-                if self.0.get(index + 1).is_some_and(Part::is_number) { width.min(9) } else { 9 };
+                if let Some(Part::Number(..)) = self.0.get(index + 1) { width.min(9) } else { 9 };
             let sign = usize::from(text.starts_with('-'));
             let digits = text.bytes().skip(sign).take(most).take_while(u8::is_ascii_digit).count();
             let number: i64 = text[..sign + digits].parse().ok()?;

@@ -1,7 +1,5 @@
 //! Scans JSON text in place, so that only what is asked for is decoded.
 
-use memchr::memchr2;
-
 /// Appends the text that a JSON string, with its quotes, stands for.
 pub fn unescape(string: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let mut rest = &string[1..string.len() - 1];
@@ -35,143 +33,194 @@ pub fn unescape(string: &[u8], out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// Steps over JSON and checks its grammar.
+/// Steps over JSON and checks its grammar. Each method gives nothing for text that is invalid.
 pub struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
-    depth: u32,
 }
 
 impl<'a> Scanner<'a> {
-    const DEEPEST: u32 = 500;
-
     pub fn new(text: &'a [u8]) -> Self {
-        Self { text, at: 0, depth: 0 }
+        Self { text, at: 0 }
     }
 
-    /// The next byte that is not white space.
-    #[inline]
-    pub fn peek(&mut self) -> Option<u8> {
-        loop {
-            match *self.text.get(self.at)? {
-                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
-                byte => return Some(byte),
-            }
-        }
-    }
-
-    #[inline]
-    fn take(&mut self, byte: u8) -> Option<()> {
-        (self.peek()? == byte).then(|| self.at += 1)
+    /// Whether only white space is left.
+    pub fn is_done(&self) -> bool {
+        next(self.text, self.at).is_none()
     }
 
     /// The next bracket, comma or colon, or else the next value.
     pub fn token(&mut self) -> Option<&'a [u8]> {
-        if !b"{}[],:".contains(&self.peek()?) {
-            return self.value();
-        }
-        self.at += 1;
-        Some(&self.text[self.at - 1..self.at])
+        let (byte, at) = next(self.text, self.at)?;
+        self.at =
+            if b"{}[],:".contains(&byte) { at + 1 } else { value_end(self.text, byte, at, 0)? };
+        self.text.get(at..self.at)
     }
 
     /// The text of the next value.
-    #[inline]
     pub fn value(&mut self) -> Option<&'a [u8]> {
-        let first = self.peek()?;
-        let start = self.at;
-        match first {
-            b'"' => self.string()?,
-            b'{' => self.members(&mut |_, _| ())?,
-            b'[' => self.each_element(&mut |_| ())?,
-            b'-' | b'0'..=b'9' => self.number()?,
-            _ => {
-                let words = [&b"true"[..], b"false", b"null"];
-                self.at += words.iter().find(|word| self.text[start..].starts_with(word))?.len();
-            }
-        }
-        Some(&self.text[start..self.at])
+        let (byte, at) = next(self.text, self.at)?;
+        self.at = value_end(self.text, byte, at, 0)?;
+        self.text.get(at..self.at)
     }
 
+    /// Visits the keys, still in their quotes, and the values of the object at hand.
     #[inline]
-    fn string(&mut self) -> Option<()> {
-        self.at += 1;
-        loop {
-            self.at += memchr2(b'"', b'\\', self.text.get(self.at..)?)? + 1;
-            if self.text[self.at - 1] == b'"' {
-                return Some(());
-            }
-            self.at += 1;
-        }
+    pub fn members(&mut self, visit: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
+        object_end(self.text, self.at, 0, visit).map(|end| self.at = end)
     }
 
-    fn number(&mut self) -> Option<()> {
-        let mut skip = |allowed: fn(&u8) -> bool, most: usize| {
-            let count =
-                self.text[self.at..].iter().take(most).take_while(|byte| allowed(byte)).count();
-            self.at += count;
-            (count > 0).then_some(())
-        };
-        skip(|byte| *byte == b'-', 1);
-        skip(u8::is_ascii_digit, usize::MAX)?;
-        if skip(|byte| *byte == b'.', 1).is_some() {
-            skip(u8::is_ascii_digit, usize::MAX)?;
-        }
-        if skip(|byte| matches!(byte, b'e' | b'E'), 1).is_some() {
-            skip(|byte| matches!(byte, b'+' | b'-'), 1);
-            skip(u8::is_ascii_digit, usize::MAX)?;
-        }
-        Some(())
+    /// Visits the elements of the array at hand.
+    pub fn elements(self, visit: impl FnMut(&'a [u8])) -> Option<()> {
+        array_end(self.text, self.at, 0, visit).map(drop)
     }
 
-    /// Steps over the brackets at hand and the comma-separated items between them.
-    #[inline]
-    fn items(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
-        self.at += 1;
-        self.depth = Some(self.depth + 1).filter(|depth| *depth <= Self::DEEPEST)?;
-        if self.take(close).is_none() {
-            item(self)?;
-            while self.take(b',').is_some() {
-                item(self)?;
-            }
-            self.take(close)?;
-        }
-        self.depth -= 1;
-        Some(())
-    }
-
-    /// Visits the object's keys, still in their quotes, and their values.
-    pub fn members(&mut self, visit: &mut dyn FnMut(&'a [u8], &'a [u8])) -> Option<()> {
-        self.items(b'}', |scanner| {
-            let start = (scanner.peek()? == b'"').then_some(scanner.at)?;
-            scanner.string()?;
-            let key = &scanner.text[start..scanner.at];
-            scanner.take(b':')?;
-            scanner.value().map(|value| visit(key, value))
-        })
-    }
-
-    fn each_element(&mut self, visit: &mut dyn FnMut(&'a [u8])) -> Option<()> {
-        self.items(b']', |scanner| scanner.value().map(&mut *visit))
-    }
-
-    pub fn elements(mut self, mut visit: impl FnMut(&'a [u8])) -> Option<()> {
-        self.each_element(&mut visit)
-    }
-
-    /// The last value that the object gives `name`. The outer `None` is for invalid JSON.
+    /// The last value that the object at hand gives `name`, if any.
     pub fn member(mut self, name: &str) -> Option<Option<&'a [u8]>> {
-        let (mut found, mut plain) = (None, Vec::new());
-        self.members(&mut |key, value| {
+        let (name, mut found) = (name.as_bytes(), None);
+        self.members(|key, value| {
             let written = &key[1..key.len() - 1];
-            let is_match = written == name.as_bytes()
-                || written.len() > name.len() && written.contains(&b'\\') && {
-                    plain.clear();
-                    unescape(key, &mut plain).is_some() && plain == name.as_bytes()
-                };
+            // Only a key that agrees up to an escape needs decoding.
+            let same = written.iter().zip(name).take_while(|(a, b)| a == b && **a != b'\\').count();
+            let is_match = match written.get(same) {
+                None => same == name.len(),
+                Some(b'\\') => {
+                    let mut plain = Vec::new();
+                    unescape(key, &mut plain).is_some() && plain == name
+                }
+                Some(_) => false,
+            };
             if is_match {
                 found = Some(value);
             }
         })?;
         Some(found)
     }
+}
+
+const DEEPEST: u32 = 500;
+
+/// The first byte from `at` on that is not white space, and its place.
+#[inline(always)]
+fn next(text: &[u8], mut at: usize) -> Option<(u8, usize)> {
+    loop {
+        match *text.get(at)? {
+            byte @ b'!'.. => return Some((byte, at)),
+            b' ' | b'\t' | b'\n' | b'\r' => at += 1,
+            byte => return Some((byte, at)),
+        }
+    }
+}
+
+/// The end of the value that starts with `first` at `at`.
+#[inline(always)]
+fn value_end(text: &[u8], first: u8, at: usize, depth: u32) -> Option<usize> {
+    match first {
+        b'"' => string_end(text, at),
+        b'-' | b'0'..=b'9' => number_end(text, at + usize::from(first == b'-')),
+        _ => other_end(text, first, at, depth),
+    }
+}
+
+fn other_end(text: &[u8], first: u8, at: usize, depth: u32) -> Option<usize> {
+    let word = |word: &[u8]| text[at..].starts_with(word).then_some(at + word.len());
+    match first {
+        b'{' if depth < DEEPEST => object_end(text, at, depth + 1, |_, _| ()),
+        b'[' if depth < DEEPEST => array_end(text, at, depth + 1, |_| ()),
+        b't' => word(b"true"),
+        b'f' => word(b"false"),
+        _ => word(b"null"),
+    }
+}
+
+/// Looks for the closing quote eight bytes at a time, since most strings are too short for `memchr`.
+#[inline(always)]
+fn string_end(text: &[u8], quote: usize) -> Option<usize> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let mut at = quote + 1;
+    loop {
+        if let Some(word) = text.get(at..)?.first_chunk().copied().map(u64::from_le_bytes) {
+            let marks = |byte: u8| {
+                let zeroed = word ^ (ONES * u64::from(byte));
+                zeroed.wrapping_sub(ONES) & !zeroed & ONES << 7
+            };
+            let marks = marks(b'"') | marks(b'\\');
+            if marks == 0 {
+                at += 8;
+                continue;
+            }
+            at += marks.trailing_zeros() as usize / 8;
+        }
+        match *text.get(at)? {
+            b'"' => return Some(at + 1),
+            b'\\' => at += 2,
+            _ => at += 1,
+        }
+    }
+}
+
+#[inline(always)]
+fn number_end(text: &[u8], at: usize) -> Option<usize> {
+    let digits = |from: usize| {
+        let count = text.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then_some(from + count)
+    };
+    let mut at = digits(at)?;
+    if text.get(at) == Some(&b'.') {
+        at = digits(at + 1)?;
+    }
+    if let Some(b'e' | b'E') = text.get(at) {
+        at = digits(at + 1 + usize::from(matches!(text.get(at + 1), Some(b'+' | b'-'))))?;
+    }
+    Some(at)
+}
+
+/// The end of the brackets that open at `open`. `item` takes the first byte and the place of each
+/// item between them, and gives its end.
+#[inline(always)]
+fn items_end(
+    text: &[u8],
+    open: usize,
+    close: u8,
+    mut item: impl FnMut(u8, usize) -> Option<usize>,
+) -> Option<usize> {
+    let (mut byte, mut at) = next(text, open + 1)?;
+    if byte == close {
+        return Some(at + 1);
+    }
+    loop {
+        (byte, at) = next(text, item(byte, at)?)?;
+        if byte != b',' {
+            return (byte == close).then_some(at + 1);
+        }
+        (byte, at) = next(text, at + 1)?;
+    }
+}
+
+#[inline(always)]
+fn object_end<'a>(
+    text: &'a [u8],
+    open: usize,
+    depth: u32,
+    mut visit: impl FnMut(&'a [u8], &'a [u8]),
+) -> Option<usize> {
+    items_end(text, open, b'}', |first, key| {
+        let key_end = string_end(text, key).filter(|_| first == b'"')?;
+        let (b':', colon) = next(text, key_end)? else { return None };
+        let (first, start) = next(text, colon + 1)?;
+        value_end(text, first, start, depth)
+            .inspect(|end| visit(&text[key..key_end], &text[start..*end]))
+    })
+}
+
+#[inline(always)]
+fn array_end<'a>(
+    text: &'a [u8],
+    open: usize,
+    depth: u32,
+    mut visit: impl FnMut(&'a [u8]),
+) -> Option<usize> {
+    items_end(text, open, b']', |first, start| {
+        value_end(text, first, start, depth).inspect(|end| visit(&text[start..*end]))
+    })
 }

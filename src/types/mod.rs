@@ -15,6 +15,7 @@ mod postgres;
 pub mod print;
 mod printer;
 pub mod raw_bytes;
+mod views;
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use cast::{cast, limit_length};
 pub use coerce::{common_type, comparison_type, is_castable, is_implicit};
 pub use hash::{HashVersion, hive_hash};
 pub use printer::Printer;
+pub use views::ViewBuilder;
 
 /// Storage of timestamps and day-time intervals: nanoseconds in 128 bits, because no Arrow
 /// timestamp spans years 1 to 9999 at that resolution.

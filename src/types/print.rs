@@ -18,9 +18,16 @@ pub fn boolean(value: bool, out: &mut Vec<u8>) {
 /// An integer with zeros in front, up to `width` digits.
 #[inline]
 pub fn padded(value: i64, width: usize, out: &mut Vec<u8>) {
-    if width == 2 && (0..100).contains(&value) {
-        return out.extend_from_slice(&two_digits(value as u32));
+    match (width, value) {
+        (2, 0..100) => out.extend_from_slice(&two_digits(value as u32)),
+        (4, 0..10_000) => out.extend_from_slice(
+            [value / 100, value % 100].map(|half| two_digits(half as u32)).as_flattened(),
+        ),
+        _ => padded_to_any_width(value, width, out),
     }
+}
+
+fn padded_to_any_width(value: i64, width: usize, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value.unsigned_abs());
     out.extend((value < 0).then_some(b'-'));

@@ -9,7 +9,7 @@ use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, StringViewArray};
 use encoding_rs::Encoding;
 
 /// In a view that holds its value, the bits that only a byte outside ASCII sets.
-const HIGH_BITS: u128 = u128::from_ne_bytes([0x80; 16]) << 32;
+pub(super) const HIGH_BITS: u128 = u128::from_ne_bytes([0x80; 16]) << 32;
 
 const FIRST: u32 = 0x10_FF00;
 /// The first byte of every stand-in, and of no character in common use.
@@ -62,12 +62,20 @@ pub fn decode_array(values: &BinaryViewArray) -> StringViewArray {
 
 /// [`encode`] for a whole array.
 pub fn encode_array(texts: &StringViewArray) -> BinaryViewArray {
-    let has_stand_in = |(row, view): (usize, &u128)| {
-        (*view as u32 > MAX_INLINE_VIEW_LEN || view & HIGH_BITS != 0)
-            && !texts.value(row).is_ascii()
-            && matches!(encode(texts.value(row)), Cow::Owned(_))
+    const ONES: u128 = u128::from_ne_bytes([1; 16]);
+    // Sets a high bit if some byte of the view is the lead byte.
+    let marks = |view: &u128| {
+        let zeroed = view ^ (ONES * u128::from(LEAD_BYTE));
+        if *view as u32 <= MAX_INLINE_VIEW_LEN { zeroed.wrapping_sub(ONES) & !zeroed } else { 0 }
     };
-    if texts.views().iter().enumerate().any(has_stand_in) {
+    let has_lead = |bytes: &[u8]| memchr::memchr(LEAD_BYTE, bytes).is_some();
+    // Searching whole buffers is fastest, unless they mostly hold the values of other arrays.
+    let buffers = texts.data_buffers();
+    let is_suspect = buffers.iter().map(|buffer| buffer.len()).sum::<usize>()
+        > 1024 * texts.views().len()
+        || texts.views().iter().fold(0, |all, view| all | marks(view)) & ONES << 7 != 0
+        || buffers.iter().any(|buffer| has_lead(buffer));
+    if is_suspect && texts.bytes_iter().any(has_lead) {
         return texts.iter().map(|text| text.map(encode)).collect();
     }
     texts.clone().to_binary_view()

@@ -24,6 +24,8 @@ pub struct Compression {
 }
 
 thread_local! {
+    /// A compressed chunk. One for each stream would not stay in cache.
+    static PACKED: RefCell<Vec<u8>> = RefCell::default();
     static INFLATER: RefCell<Decompress> = RefCell::new(Decompress::new(false));
     static DEFLATER: RefCell<Compress> = RefCell::new(Compress::new(flate2::Compression::new(2), false));
 }
@@ -91,19 +93,11 @@ pub struct Stream {
     buffer: Vec<u8>,
     /// The part of `buffer` that is decompressed and not yet used.
     pending: Range<usize>,
-    packed: Vec<u8>,
 }
 
 impl Stream {
     pub fn new(file: &OpenFile, compression: Compression, rest: Range<u64>) -> Self {
-        Self {
-            file: file.clone(),
-            compression,
-            rest,
-            buffer: Vec::new(),
-            pending: 0..0,
-            packed: Vec::new(),
-        }
+        Self { file: file.clone(), compression, rest, buffer: Vec::new(), pending: 0..0 }
     }
 
     /// Runs `read` on the next bytes, of which there are `wanted` or more unless the stream ends.
@@ -152,11 +146,13 @@ impl Stream {
             self.file.read_exact_at(free, self.rest.start)?;
             length
         } else {
-            self.packed.resize(length, 0);
-            self.file.read_exact_at(&mut self.packed, self.rest.start)?;
-            self.compression
-                .unpack(&self.packed, free)
-                .ok_or_else(|| damaged("a chunk does not decompress"))?
+            PACKED.with_borrow_mut(|packed| {
+                packed.resize(length.max(packed.len()), 0);
+                self.file.read_exact_at(&mut packed[..length], self.rest.start)?;
+                self.compression
+                    .unpack(&packed[..length], free)
+                    .ok_or_else(|| damaged("a chunk does not decompress"))
+            })?
         };
         self.rest.start += length as u64;
         Ok(())

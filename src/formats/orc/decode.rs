@@ -4,12 +4,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::builder::make_view;
 use arrow::array::{
-    Array, ArrayRef, BinaryViewArray, BooleanArray, Int8Array, ListArray, PrimitiveArray,
-    StructArray, UInt32Array,
+    Array, ArrayRef, BooleanArray, Int8Array, ListArray, PrimitiveArray, StructArray, UInt32Array,
 };
-use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type,
@@ -30,7 +28,7 @@ use crate::formats::OpenFile;
 use crate::formats::cursor::{Cursor, length};
 use crate::formats::damage::damaged;
 use crate::types::calendar::{NANOS_PER_SECOND, Zone};
-use crate::types::{self, Type, decimal, raw_bytes};
+use crate::types::{self, Type, ViewBuilder, decimal};
 
 /// Where a stripe's streams lie, and how its columns are encoded.
 pub struct Stripe<'a> {
@@ -259,24 +257,22 @@ impl<'a> Stripe<'a> {
         let mut direct = move |count, nulls: Option<NullBuffer>| -> Result<ArrayRef> {
             let lengths = lengths.take(count)?;
             let total = total(&lengths)?;
-            let bytes = data.read(total, |bytes| Ok(Buffer::from(bytes.take(total)?)))?;
-            let mut start = 0;
-            let views = lengths.iter().map(|length| {
-                let view = make_view(&bytes[start..][..*length as usize], 0, start as u32);
-                start += *length as usize;
-                view
-            });
-            let values =
-                BinaryViewArray::try_new(spread(views, nulls.as_ref()).into(), vec![bytes], nulls)?;
+            let mut builder = ViewBuilder::new(nulls.as_ref().map_or(count, NullBuffer::len));
+            data.read(total, |bytes| {
+                let (mut bytes, mut lengths) = (bytes.take(total)?, lengths.into_iter());
+                let mut next = || bytes.split_off(..lengths.next()? as usize);
+                match &nulls {
+                    None => (0..count).for_each(|_| builder.push_option(next())),
+                    Some(nulls) => nulls.iter().for_each(|is_valid| {
+                        builder.push_option(is_valid.then(&mut next).flatten())
+                    }),
+                }
+                Ok(())
+            })?;
             if ty == Type::Binary {
-                return Ok(Arc::new(values));
+                return Ok(Arc::new(builder.into_binary()?));
             }
-            types::cast(
-                &(Arc::new(raw_bytes::decode_array(&values)) as ArrayRef),
-                &Type::String,
-                &ty,
-                Tz::UTC,
-            )
+            types::cast(&(Arc::new(builder.into_text()?) as ArrayRef), &Type::String, &ty, Tz::UTC)
         };
         if !has_dictionary {
             return Ok(Box::new(direct));

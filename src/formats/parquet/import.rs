@@ -39,6 +39,7 @@ pub fn import(array: &ArrayRef, field: &Field) -> Result<(ArrayRef, Type)> {
         | DataType::Decimal256(precision, scale @ 0..) => {
             Type::Decimal(MAX_PRECISION.min(*precision), MAX_PRECISION.min(scale.cast_unsigned()))
         }
+        DataType::Utf8View => Type::String,
         DataType::Date32 => Type::Date,
         DataType::Timestamp(unit, zone) => return timestamps(array, *unit, zone.is_some()),
         DataType::FixedSizeBinary(INT96_BYTES) if field_id(field) == Some(INT96_ID) => {

@@ -54,8 +54,9 @@ pub fn footer(file: &OpenFile) -> Result<ParquetMetaData> {
     Ok(ParquetMetaDataReader::new().parse_and_finish(file)?)
 }
 
-/// The schema with each INT96 as a fixed array and each text as bytes, marked by their field ids.
-fn disguise(node: &TypePtr) -> Result<TypePtr> {
+/// The schema with each INT96 as a fixed array and, if `is_raw`, each text as bytes. Their field
+/// ids mark them.
+fn disguise(node: &TypePtr, is_raw: bool) -> Result<TypePtr> {
     let Node::GroupType { basic_info, fields } = node.as_ref() else {
         let leaf = |physical, id| {
             Node::primitive_type_builder(node.name(), physical)
@@ -69,12 +70,12 @@ fn disguise(node: &TypePtr) -> Result<TypePtr> {
             (
                 Physical::BYTE_ARRAY,
                 ConvertedType::UTF8 | ConvertedType::ENUM | ConvertedType::JSON,
-            ) => leaf(Physical::BYTE_ARRAY, TEXT_ID),
+            ) if is_raw => leaf(Physical::BYTE_ARRAY, TEXT_ID),
             _ => return Ok(node.clone()),
         };
         return Ok(Arc::new(leaf.build()?));
     };
-    let fields = fields.iter().map(disguise).try_collect()?;
+    let fields = fields.iter().map(|field| disguise(field, is_raw)).try_collect()?;
     Ok(Arc::new(Node::GroupType { basic_info: basic_info.clone(), fields }))
 }
 
@@ -82,6 +83,7 @@ fn disguise(node: &TypePtr) -> Result<TypePtr> {
 fn with_views(field: &FieldRef) -> FieldRef {
     let ty = match field.data_type() {
         DataType::Binary => DataType::BinaryView,
+        DataType::Utf8 => DataType::Utf8View,
         DataType::List(element) => DataType::List(with_views(element)),
         DataType::Map(entry, is_sorted) => DataType::Map(with_views(entry), *is_sorted),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(with_views).collect()),
@@ -90,9 +92,10 @@ fn with_views(field: &FieldRef) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(ty))
 }
 
-fn prepare(footer: ParquetMetaData) -> Result<ArrowReaderMetadata> {
+fn prepare(footer: ParquetMetaData, is_raw: bool) -> Result<ArrowReaderMetadata> {
     let old = footer.file_metadata();
-    let schema = Arc::new(SchemaDescriptor::new(disguise(&old.schema_descr().root_schema_ptr())?));
+    let schema =
+        Arc::new(SchemaDescriptor::new(disguise(&old.schema_descr().root_schema_ptr(), is_raw)?));
     let fields =
         parquet_to_arrow_schema(&schema, None)?.fields().iter().map(with_views).collect_vec();
     let new = FileMetaData::new(old.version(), old.num_rows(), None, None, schema, None);
@@ -156,16 +159,37 @@ fn start(group: &RowGroupMetaData) -> u64 {
     group.columns().first().map_or(0, |column| column.data_page_offset().max(0).cast_unsigned())
 }
 
+/// The crate checks text much faster than `raw_bytes` can, a dictionary at a time, but refuses
+/// bytes that Hive allows. After an error, the rest of the range is therefore read as bytes.
 pub fn open(
     file: OpenFile,
     request: ReadRequest,
     properties: &Properties,
 ) -> Result<impl FnMut() -> Result<Option<RecordBatch>> + Send + use<>> {
+    let by_position = request.is_set(properties, "parquet.column.index.access");
+    let open = move |raw_from| open_from(file.clone(), request.clone(), by_position, raw_from);
+    let (mut reader, mut rows, mut is_raw) = (open(None)?, 0, false);
+    Ok(move || {
+        let mut batch = reader();
+        if batch.is_err() && !std::mem::replace(&mut is_raw, true) {
+            reader = open(Some(rows))?;
+            batch = reader();
+        }
+        batch.inspect(|batch| rows += batch.as_ref().map_or(0, RecordBatch::num_rows))
+    })
+}
+
+/// With `raw_from`, skips that many rows and reads text as bytes.
+fn open_from(
+    file: OpenFile,
+    request: ReadRequest,
+    by_position: bool,
+    raw_from: Option<usize>,
+) -> Result<impl FnMut() -> Result<Option<RecordBatch>> + Send + use<>> {
     let footer = footer(&file)?;
     let evolution = evolution(footer.file_metadata(), request.zone);
-    let metadata = prepare(footer)?;
-    let (fields, by_position) =
-        (metadata.schema().fields(), request.is_set(properties, "parquet.column.index.access"));
+    let metadata = prepare(footer, raw_from.is_some())?;
+    let fields = metadata.schema().fields();
     let root_of = |column: usize| match by_position {
         true => Some(column).filter(|column| *column < fields.len()),
         false => find_column(
@@ -186,7 +210,10 @@ pub fn open(
     let roots = request.projection.iter().map(|column| root_of(*column)).collect_vec();
     let sorted = roots.iter().flatten().copied().sorted().dedup().collect_vec();
     let places = roots.iter().map(|root| sorted.binary_search(&(*root)?).ok()).collect_vec();
-    let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone())
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone());
+    let mut reader = raw_from
+        .into_iter()
+        .fold(builder, ParquetRecordBatchReaderBuilder::with_offset)
         .with_projection(ProjectionMask::roots(metadata.parquet_schema(), sorted))
         .with_row_groups(
             wanted.filter_map(|(number, may_match)| may_match.then_some(number)).collect(),

@@ -62,11 +62,11 @@ fn members<'a>(
     let mut outcome = Ok(());
     let mut scanner = Scanner::new(json);
     scanner
-        .members(&mut |key, value| {
+        .members(|key, value| {
             outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| visit(key, value))
         })
         .ok_or_else(malformed)?;
-    if scanner.peek().is_some() { Err(malformed()) } else { outcome }
+    if scanner.is_done() { outcome } else { Err(malformed()) }
 }
 
 /// The field that a quoted key names. Keys mostly come in order, so the search starts at `guess`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringViewBuilder};
+use arrow::array::ArrayRef;
 use memchr::memmem::Finder;
 
 use crate::error::Result;
@@ -10,7 +10,7 @@ use crate::functions::call::Call;
 use crate::functions::constant;
 use crate::functions::registry::family;
 use crate::types::java_regex::{Groups, JavaRegex, resume};
-use crate::types::{Type, Typed, nested};
+use crate::types::{Type, Typed, ViewBuilder, nested};
 use crate::{bail, error};
 
 const TWO_TEXTS: &[Type] = &[Type::String, Type::String];
@@ -47,7 +47,7 @@ family!("Patterns", Scalar {
         let separator = call.compile(1, Separator::new)?;
         call.kernel(Type::array(Type::String), move |batch| {
             batch.text_lists(&mut |row, parts| {
-                separator.with(row, |at| at.split(row.text(0), usize::MAX, |part| parts.append_value(part)).map(Some))
+                separator.with(row, |at| at.split(row.text(0), usize::MAX, |part| parts.push(part)).map(Some))
             })
         })
     };
@@ -295,7 +295,7 @@ fn str_to_map(call: Call) -> Result<Typed> {
     let (between_pairs, after_key) =
         (call.compile(1, Separator::new)?, call.compile(2, Separator::new)?);
     call.kernel(Type::map(Type::String, Type::String), move |batch| {
-        let (mut keys, mut values) = (StringViewBuilder::new(), StringViewBuilder::new());
+        let (mut keys, mut values) = (ViewBuilder::new(batch.rows), ViewBuilder::new(batch.rows));
         let (mut lengths, mut pairs, mut sides) = (Vec::new(), Vec::new(), Vec::new());
         for row in batch.iter() {
             pairs.clear();
@@ -306,14 +306,14 @@ fn str_to_map(call: Call) -> Result<Typed> {
                 for pair in &pairs {
                     sides.clear();
                     after_key.with(row, |at| at.split(pair, 2, |side| sides.push(side)))?;
-                    keys.append_option(sides.first());
-                    values.append_option(sides.get(1));
+                    keys.push_option(sides.first());
+                    values.push_option(sides.get(1));
                 }
             }
             lengths.push(pairs.len());
         }
         let (keys, values): (ArrayRef, ArrayRef) =
-            (Arc::new(keys.finish()), Arc::new(values.finish()));
+            (Arc::new(keys.into_text()?), Arc::new(values.into_text()?));
         nested::map(batch.ty, lengths.into_iter(), [keys, values], batch.nulls.clone())
     })
 }

@@ -39,8 +39,8 @@ family!("PostgreSQL's text and arrays", Scalar {
         => |call| call.takes(&[TEXT, TEXT])?.kernel(Type::array(TEXT), |batch| batch.text_lists(&mut |row, parts| {
             match (row.text(0), row.text(1)) {
                 ("", _) => {}
-                (text, "") => parts.append_value(text),
-                (text, separator) => text.split(separator).for_each(|part| parts.append_value(part)),
+                (text, "") => parts.push(text),
+                (text, separator) => text.split(separator).for_each(|part| parts.push(part)),
             }
             Ok(Some(()))
         }));

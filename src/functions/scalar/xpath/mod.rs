@@ -19,7 +19,7 @@ use syntax::Expr;
 family!("XML", Scalar {
     "xpath", "xpath(xml, path)", "The values of the text and attribute nodes that an XPath 1.0 expression selects, as an array."
         => |call| query(call, Type::array(Type::String), |batch, path| batch.text_lists(&mut |row, texts| {
-            run(path, row, |value| value.node_values().for_each(|text| texts.append_value(text)))
+            run(path, row, |value| value.node_values().for_each(|text| texts.push(text)))
         }));
     "xpath_string", "xpath_string(xml, path)", "The result as text: that of the first node."
         => |call| query(call, Type::String, |batch, path| batch.texts(&mut |row, out| run(path, row, |value| *out = value.text())));

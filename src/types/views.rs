@@ -1,0 +1,113 @@
+//! Builds arrays of strings and binaries. Arrow's own builder costs several times more for a short
+//! value, and its check for UTF-8 goes value by value.
+
+use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray};
+use arrow::buffer::Buffer;
+
+use super::raw_bytes::{self, HIGH_BITS};
+use crate::bail;
+use crate::error::Result;
+
+pub struct ViewBuilder {
+    views: Vec<u128>,
+    /// The values that are too long for their views.
+    data: Vec<u8>,
+    nulls: NullBufferBuilder,
+    /// The bits of all short values together.
+    short_bits: u128,
+}
+
+/// Up to 16 bytes as a little-endian number. Two loads that overlap spare a call to `memcpy`.
+#[inline]
+fn load(bytes: &[u8]) -> u128 {
+    let shift = |width: usize| 8 * (bytes.len() - width);
+    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u128::from(u64::from_le_bytes(*first)) | u128::from(u64::from_le_bytes(*last)) << shift(8)
+    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        (u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << shift(4))
+            .into()
+    } else if let (Some(first), Some(last)) = (bytes.first(), bytes.last()) {
+        let middle = bytes.len() / 2;
+        (u32::from(*first)
+            | u32::from(bytes[middle]) << (8 * middle)
+            | u32::from(*last) << shift(1))
+        .into()
+    } else {
+        0
+    }
+}
+
+impl ViewBuilder {
+    pub fn new(rows: usize) -> Self {
+        Self {
+            views: Vec::with_capacity(rows),
+            data: Vec::new(),
+            nulls: NullBufferBuilder::new(rows),
+            short_bits: 0,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.views.len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: impl AsRef<[u8]>) {
+        let value = value.as_ref();
+        let view = if value.len() <= MAX_INLINE_VIEW_LEN as usize {
+            let bits = load(value) << 32;
+            self.short_bits |= bits;
+            bits
+        } else {
+            let offset = self.data.len();
+            if offset == 0 {
+                self.data.reserve(value.len().min(128) * self.views.capacity());
+            }
+            self.data.extend_from_slice(value);
+            (offset as u128) << 96 | load(&value[..4]) << 32
+        };
+        self.views.push(view | u128::from(value.len() as u32));
+        self.nulls.append_non_null();
+    }
+
+    #[inline]
+    pub fn push_option(&mut self, value: Option<impl AsRef<[u8]>>) {
+        match value {
+            Some(value) => self.push(value),
+            None => {
+                self.views.push(0);
+                self.nulls.append_null();
+            }
+        }
+    }
+
+    #[expect(unsafe_code, reason = "Arrow would check each view again")]
+    pub fn into_binary(mut self) -> Result<BinaryViewArray> {
+        if i32::try_from(self.data.len()).is_err() {
+            bail!(ProgramLimitExceeded, "one batch of a column holds more than 2 GB");
+        }
+        if self.data.len() < self.data.capacity() / 2 {
+            self.data.shrink_to_fit();
+        }
+        let buffers =
+            if self.data.is_empty() { Vec::new() } else { vec![Buffer::from_vec(self.data)] };
+        // SAFETY: `push` made each view from the bytes that it holds or points to in `data`, and no
+        // length or offset has overflowed.
+        Ok(unsafe {
+            BinaryViewArray::new_unchecked(self.views.into(), buffers, self.nulls.finish())
+        })
+    }
+
+    /// The values as text, in which each invalid byte has its stand-in.
+    #[expect(unsafe_code, reason = "ASCII is checked for the whole array at once")]
+    pub fn into_text(self) -> Result<StringViewArray> {
+        let is_ascii = self.short_bits & HIGH_BITS == 0 && self.data.is_ascii();
+        let values = self.into_binary()?;
+        // SAFETY: ASCII is UTF-8.
+        Ok(if is_ascii {
+            unsafe { values.to_string_view_unchecked() }
+        } else {
+            raw_bytes::decode_array(&values)
+        })
+    }
+}
