@@ -251,7 +251,9 @@ impl Error {
             io::ErrorKind::NotFound => Code::UndefinedFile,
             io::ErrorKind::AlreadyExists => Code::DuplicateFile,
             io::ErrorKind::PermissionDenied => Code::InsufficientPrivilege,
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Code::DiskFull,
+            io::ErrorKind::StorageFull
+            | io::ErrorKind::QuotaExceeded
+            | io::ErrorKind::FileTooLarge => Code::DiskFull,
             io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => Code::DataCorrupted,
             _ => Code::IoError,
         };

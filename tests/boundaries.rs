@@ -73,6 +73,20 @@ fn a_link_inside_an_allowed_directory_does_not_lead_out() {
 }
 
 #[test]
+fn a_location_that_later_becomes_a_link_does_not_lead_out() {
+    let server = Server::start();
+    let (client, private) = (server.connect(), server.root.join("private"));
+    write(private.join("data"), "1\n");
+    client.run("CREATE TABLE t (n INT) LOCATION 'place'");
+    std::fs::remove_dir(server.local.join("place")).unwrap();
+    symlink(&private, server.local.join("place")).unwrap();
+    for sql in ["SELECT * FROM t", "INSERT INTO t VALUES (2)", "DROP TABLE t"] {
+        assert_eq!(client.sqlstate(sql), "42501", "{sql}");
+    }
+    assert_eq!(files(&private), ["data"]);
+}
+
+#[test]
 fn names_and_partition_values_stay_in_their_directory() {
     let server = Server::start();
     let client = server.connect();

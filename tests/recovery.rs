@@ -148,6 +148,36 @@ fn a_directory_that_cannot_be_written_fails_one_statement() {
     assert_eq!(sandbox.script("INSERT INTO b VALUES ('more'); SELECT DISTINCT s FROM a"), "old\n");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_write_that_the_system_refuses_fails_its_statement_and_leaves_the_old_data() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let server = Server::start();
+    let client = server.connect();
+    client.run(SETUP);
+    let limit = |current| {
+        prlimit(
+            Some(Pid::from_child(&server.process)),
+            Resource::Fsize,
+            Rlimit { current, maximum: None },
+        )
+        .unwrap()
+    };
+    limit(Some(1 << 20));
+    assert_eq!(client.sqlstate("INSERT OVERWRITE TABLE b SELECT space(2000000)"), "53100");
+    // Now the data fits, and the catalog's log cannot grow.
+    limit(Some(100));
+    assert_eq!(client.sqlstate("INSERT OVERWRITE TABLE b SELECT 'new'"), "58030");
+    limit(None);
+    assert_eq!(
+        client.run("INSERT INTO b VALUES ('more'); SELECT s FROM b ORDER BY s"),
+        ["more", "old"]
+    );
+    eventually("nothing is left in staging", || {
+        files(server.warehouse.join(".skep/work")).is_empty()
+    });
+}
+
 /// Each transaction raises a number in four partitions and another table. `KILLS=1000` runs longer.
 #[test]
 fn sigkill_at_random_moments_loses_no_acknowledged_write_and_shows_no_mixture() {

@@ -158,6 +158,8 @@ fn small_runtime() -> Result<tokio::runtime::Runtime> {
 
 /// Ready at the next SIGTERM or SIGINT. It must be made inside a runtime.
 fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
+    // With a handler, a write past `ulimit -f` fails its statement and leaves the process alive.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

@@ -21,6 +21,8 @@ use crate::warehouse::{Editor, Snapshot};
 const MAX_BYTES: usize = 64 << 20;
 /// Past this, rows that were written for a query to see are not written again with later ones.
 const MAX_REWRITTEN_BYTES: usize = 1 << 20;
+/// An INSERT that reads more than this writes files of its own.
+const MAX_READ_BYTES: u64 = 1 << 20;
 /// This many batches of a row or so are joined into one.
 const MAX_SMALL_BATCHES: usize = 128;
 
@@ -44,23 +46,42 @@ impl Buffer {
     }
 }
 
-/// Whether this is `INSERT INTO ... VALUES` and reads no table.
-pub(super) fn is_small(insert: &Insert) -> bool {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    /// VALUES that read no table.
+    Values,
+    Query,
+}
+
+/// Where the rows come from, if this only appends to one table and asks for no layout of files.
+pub(super) fn source_of_append(insert: &Insert) -> Option<Source> {
     fn reads_nothing(expr: &ast::Expr) -> bool {
         use ast::ExprKind::{ArrayOf, Exists, Subquery};
         !matches!(expr.kind, Subquery(_) | Exists(_) | ArrayOf(_))
             && expr.children().into_iter().all(reads_nothing)
     }
-    let [branch] = insert.branches.as_slice() else { return false };
+    let [branch] = insert.branches.as_slice() else { return None };
     let is_append = !branch.overwrite
         && matches!(branch.destination, ast::Destination::Table { if_not_exists: false, .. });
     let is_plain = branch.query.distribute_by.is_empty() && branch.query.sort_by.is_empty();
-    is_append
-        && is_plain
-        && matches!(&branch.query.body, Body::Values(rows) if rows.iter().flatten().all(reads_nothing))
+    let is_values = matches!(&branch.query.body, Body::Values(rows) if rows.iter().flatten().all(reads_nothing));
+    (is_append && is_plain).then_some(if is_values { Source::Values } else { Source::Query })
 }
 
 impl Run<'_> {
+    /// Whether an INSERT's rows should wait in memory for those of later ones.
+    pub fn is_small(&self, source: Option<Source>, writes: &[Write]) -> Result<bool> {
+        Ok(match (source, writes) {
+            (Some(Source::Values), _) => true,
+            (Some(Source::Query), [write])
+                if self.transaction_status() == TransactionStatus::Open =>
+            {
+                self.plan(write.plan.clone())?.progress().bytes_total <= MAX_READ_BYTES
+            }
+            _ => false,
+        })
+    }
+
     /// Runs appends to tables as far as their rows, and keeps those. Returns their number.
     pub fn buffer_writes(&mut self, snapshot: &Arc<Snapshot>, writes: Vec<Write>) -> Result<u64> {
         let mut count = 0;

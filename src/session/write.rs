@@ -7,6 +7,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 
+use super::buffer::Source;
 use super::rows::Rows;
 use super::run::{Outcome, Run};
 use crate::bind::{self, BoundInsert, Environment, Target};
@@ -82,15 +83,17 @@ impl TableDestination {
 
 impl Run<'_> {
     pub fn insert(&mut self, insert: &Insert) -> Result<Outcome> {
-        let is_small = super::buffer::is_small(insert);
-        if !is_small {
-            self.seal_buffers()?;
-        }
-        let environment = self.environment_as_is()?;
+        let source = super::buffer::source_of_append(insert);
+        let environment = if source == Some(Source::Values) {
+            self.environment_as_is()?
+        } else {
+            self.environment()?
+        };
         let writes = self.writes_of(&environment, bind::insert(&environment, insert)?.branches)?;
-        let count = if is_small {
+        let count = if self.is_small(source, &writes)? {
             self.buffer_writes(&environment.snapshot, writes)?
         } else {
+            self.seal_buffers()?;
             let mut editor = Editor::new(&environment.snapshot);
             let files = self.write(&mut editor, writes)?;
             self.state.changes = editor.finish();

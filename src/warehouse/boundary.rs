@@ -1,5 +1,6 @@
 //! Which paths a statement may name.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
@@ -55,6 +56,22 @@ impl Boundary {
             );
         }
         Ok(real)
+    }
+
+    /// Locations are stored without links, so one that leads through a link has been changed since
+    /// it was checked, and is checked again.
+    pub fn check_links<'a>(&self, locations: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+        let mut seen = HashSet::from([self.warehouse.as_path()]);
+        for location in locations.into_iter().filter(|_| self.allowed.is_some()) {
+            for link in location
+                .ancestors()
+                .take_while(|path| seen.insert(path))
+                .filter(|path| path.is_symlink())
+            {
+                self.resolve_location(link)?;
+            }
+        }
+        Ok(())
     }
 
     /// Like [`Self::resolve`], for a directory that a statement will own or overwrite.

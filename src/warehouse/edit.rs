@@ -232,6 +232,7 @@ impl Editor {
         staging: &Arc<Staging>,
         written_as: Option<&Layout>,
     ) -> Result<()> {
+        self.boundary.check_links([directory])?;
         let metadata = fs::metadata(path).on_path("open", path)?;
         let arrival = Arrival {
             file: DataFile::new(path.to_owned(), &metadata, Arc::clone(&self.warehouse.retired)),

@@ -202,6 +202,7 @@ impl Warehouse {
         }
         for (bin, path) in departed {
             (self.checkpoint)()?;
+            unsynced.create(path.parent().unwrap_or(path))?;
             fs::rename(bin, path).on_path("restore", path)?;
             unsynced.note_parent(path);
         }

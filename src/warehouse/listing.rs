@@ -29,6 +29,7 @@ pub(super) type Listing = Vec<(PathBuf, DataFile)>;
 impl Snapshot {
     /// The files under each directory, sorted.
     pub(super) fn list(&self, directories: &[&Path], purpose: Purpose) -> Result<Vec<Listing>> {
+        self.boundary.check_links(directories.iter().copied())?;
         let mut listings = Vec::with_capacity(directories.len());
         for directory in directories {
             let mut files = BTreeMap::new();

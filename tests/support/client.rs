@@ -45,7 +45,7 @@ impl Client {
             Ok(messages) => Self::rows(&messages)
                 .map(|row| row.into_iter().map(|value| value.unwrap_or("NULL")).join(" "))
                 .collect(),
-            Err(error) => panic!("{sql:.300}: {error:?}"),
+            Err(error) => panic!("{sql:.2000}: {error:?}"),
         }
     }
 

@@ -97,6 +97,7 @@ impl Define<'_, '_> {
             _ => bail!(SyntaxError, "this change does not apply to a table's definition"),
         }
         if table.view().is_none() {
+            self.fetch_avro_schema(&mut table)?;
             follow_properties(&mut table)?;
         }
         let table = self.editor.alter_table(old, table);

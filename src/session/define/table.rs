@@ -1,6 +1,7 @@
 //! CREATE TABLE in its three forms, DROP, TRUNCATE and ANALYZE.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use sqlparser::tokenizer::Span;
 use super::column::{bucketing, check_columns, skew};
 use super::{Define, check_name, find_column, find_table, look_up, matching_partitions};
 use crate::bind::{self, BoundQuery};
-use crate::error::Result;
+use crate::error::{OnPath, Result};
 use crate::formats::{Format, Storage};
 use crate::session::load::scan_directory;
 use crate::session::rows::Rows;
@@ -69,6 +70,7 @@ impl Define<'_, '_> {
         let mut table = self.blank_table(&database, &create.name)?;
         table.temporary = create.temporary;
         self.describe_storage(&mut table, create)?;
+        self.fetch_avro_schema(&mut table)?;
         self.describe_columns(&mut table, create, query.as_ref())?;
         table.location = match &create.location {
             Some(written) => self.run.location(&self.editor, written)?,
@@ -136,6 +138,20 @@ impl Define<'_, '_> {
             table.properties.insert("EXTERNAL".to_owned(), "TRUE".to_owned());
         }
         Ok(())
+    }
+
+    /// Copies the file that `avro.schema.url` names into the catalog, so that no query reads a path
+    /// that its user could not name.
+    pub fn fetch_avro_schema(&mut self, table: &mut Table) -> Result<()> {
+        let urls = [&mut table.properties, &mut table.storage.properties]
+            .map(|properties| properties.remove("avro.schema.url"));
+        let Some(url) = urls.into_iter().flatten().find(|url| url != "none") else { return Ok(()) };
+        let path = self.run.source_path(&self.editor, &url)?;
+        table.properties.insert(
+            "avro.schema.literal".to_owned(),
+            fs::read_to_string(&path).on_path("read", &path)?,
+        );
+        self.run.notice(format!("the schema in {url} is copied to avro.schema.literal; if the file changes, set avro.schema.url again"))
     }
 
     fn default_storage(&self, external: bool) -> Result<Storage> {
