@@ -9,6 +9,7 @@ mod first_rows;
 mod formats;
 mod functions;
 mod fuzz;
+mod joins;
 mod language;
 mod load;
 mod operation;

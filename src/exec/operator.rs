@@ -27,11 +27,16 @@ use crate::error::{Error, Result};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-/// An operator with at most one input. A plan runs once, so an operator may keep state.
+/// An operator. A plan runs once, so an operator may keep state.
 pub trait Operator: Debug + Send + Sync + Sized + 'static {
     /// How the rows of the input must be spread over its partitions.
     fn distribution(&self) -> Distribution {
         Distribution::UnspecifiedDistribution
+    }
+
+    /// A second input, which the operator runs itself.
+    fn side_input(&self) -> Option<&Arc<dyn ExecutionPlan>> {
+        None
     }
 
     /// Starts one output partition.
@@ -87,7 +92,7 @@ pub struct Run {
     pub schema: SchemaRef,
     pub context: Arc<TaskContext>,
     pub metrics: ExecutionPlanMetricsSet,
-    input: Option<Arc<dyn ExecutionPlan>>,
+    pub(super) input: Option<Arc<dyn ExecutionPlan>>,
 }
 
 impl Run {
@@ -218,12 +223,12 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
         InputDistributionRequirements::new(
-            self.input.iter().map(|_| self.operator.distribution()).collect(),
+            self.children().iter().map(|_| self.operator.distribution()).collect(),
         )
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.input.iter().collect()
+        self.operator.side_input().into_iter().chain(&self.input).collect()
     }
 
     fn apply_expressions(

@@ -15,7 +15,7 @@ use super::parquet::Parquet;
 use super::rcfile::RcFile;
 use super::records::Records;
 use super::text::Delimiters;
-use super::{Codec, DataFile, OpenFile, Output, ReadReport, Storage, TextFormat};
+use super::{Codec, Condition, DataFile, OpenFile, Output, ReadReport, Storage, TextFormat};
 use crate::error::Result;
 use crate::settings::Settings;
 use crate::types::{Column, Type, storage_schema};
@@ -39,6 +39,8 @@ pub struct ReadRequest {
     /// A condition on `columns`. A reader may leave out rows that fail it, so long as it leaves
     /// out the same ones whatever the projection.
     pub filter: Option<Arc<dyn PhysicalExpr>>,
+    /// Tests that rows must pass. There are none unless the format `applies_conditions`.
+    pub conditions: Vec<Condition>,
     pub zone: Tz,
     pub settings: Arc<Settings>,
     pub report: Arc<ReadReport>,
@@ -107,6 +109,11 @@ pub trait FileFormat: Debug + Send + Sync {
     /// Whether files carry their own schema, so that they are read with the table's columns and
     /// not with those that their partition had when it was made.
     fn is_self_describing(&self) -> bool {
+        false
+    }
+
+    /// Whether `read` leaves out every row that fails the request's `conditions`.
+    fn applies_conditions(&self) -> bool {
         false
     }
 

@@ -1,6 +1,6 @@
 //! Plans in the words of Hive: stages of mappers and reducers.
 
-use std::fmt::Write;
+use std::fmt::{self, Display, Write};
 
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::metrics::{MetricValue, MetricsSet};
@@ -118,21 +118,73 @@ pub fn readable(text: &str) -> String {
 
 /// The start of an expression. A long one is never printed whole.
 pub fn abridged(expr: &Expr) -> String {
-    struct Start(String);
-
-    impl Write for Start {
-        fn write_str(&mut self, text: &str) -> std::fmt::Result {
-            self.0.push_str(text);
-            if self.0.len() > EXPRESSION_BYTES { Err(std::fmt::Error) } else { Ok(()) }
-        }
-    }
-
     let mut start = Start(String::new());
-    if write!(start, "{}", expr.human_display()).is_err() {
+    if start.expression(expr, false).is_err() {
         start.0.truncate(start.0.floor_char_boundary(EXPRESSION_BYTES));
         start.0.push_str("...");
     }
     start.0
+}
+
+/// Refuses text once it has enough.
+struct Start(String);
+
+impl Write for Start {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > EXPRESSION_BYTES { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+impl Start {
+    /// Writes the common kinds of expression as HiveQL has them.
+    #[recursive::recursive]
+    fn expression(&mut self, expr: &Expr, is_operand: bool) -> fmt::Result {
+        let mut infix = |left: &Expr, operator: &dyn Display, right: &Expr| {
+            self.write_str(if is_operand { "(" } else { "" })?;
+            self.expression(left, true)?;
+            write!(self, " {operator} ")?;
+            self.expression(right, true)?;
+            self.write_str(if is_operand { ")" } else { "" })
+        };
+        match expr {
+            Expr::BinaryExpr(binary) => infix(&binary.left, &binary.op, &binary.right),
+            Expr::ScalarFunction(call) => match call.args.as_slice() {
+                [left, right] if !call.name().starts_with(char::is_alphabetic) => {
+                    infix(left, &call.name(), right)
+                }
+                arguments => self.list(&format!("{}(", call.name()), arguments),
+            },
+            Expr::AggregateFunction(call) => self.list(
+                &format!(
+                    "{}({}",
+                    call.func.name(),
+                    if call.params.distinct { "DISTINCT " } else { "" }
+                ),
+                &call.params.args,
+            ),
+            Expr::InList(list) => {
+                self.expression(&list.expr, true)?;
+                self.list(if list.negated { " NOT IN (" } else { " IN (" }, &list.list)
+            }
+            Expr::Not(inner) => self.write_str("NOT ").and_then(|()| self.expression(inner, true)),
+            Expr::Cast(cast) => self.expression(&cast.expr, is_operand),
+
+            Expr::Literal(value, _) if let Some(Some(text)) = value.try_as_str() => {
+                write!(self, "'{}'", text.replace('#', "\\043"))
+            }
+            other => write!(self, "{}", other.human_display()),
+        }
+    }
+
+    fn list(&mut self, opening: &str, items: &[Expr]) -> fmt::Result {
+        self.write_str(opening)?;
+        for (number, item) in items.iter().enumerate() {
+            self.write_str(if number > 0 { ", " } else { "" })?;
+            self.expression(item, false)?;
+        }
+        self.write_str(")")
+    }
 }
 
 pub fn keys(keys: &[Key]) -> String {

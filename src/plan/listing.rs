@@ -18,7 +18,7 @@ use super::nodes::{Sample, TableRead};
 use super::tree::Name;
 use crate::error::Result;
 use crate::exec::{Part, ScanOutput, Split, batch_of};
-use crate::formats::{AVRO_SCHEMA, DataFile, Format};
+use crate::formats::{AVRO_SCHEMA, Bucketing, DataFile, Format};
 use crate::types::{Column, Type, cast, hive_hash};
 use crate::warehouse::{DEFAULT_PARTITION, Partition, Table};
 
@@ -39,6 +39,8 @@ pub struct Listing {
     pub rows_per_split: Option<usize>,
     /// Whether some files were skipped because their bucket cannot match.
     pub pruned_buckets: bool,
+    /// How the files are divided, if they all are alike and can be trusted to be.
+    pub bucketing: Option<Bucketing>,
 }
 
 impl Listing {
@@ -67,12 +69,21 @@ impl Listing {
         let (partitions, keys) = pruner.partitions(read, on_keys, environment)?;
 
         let mut files = Vec::new();
-        let mut pruned_buckets = false;
+        let (mut pruned_buckets, mut bucketing) = (false, table.bucketing.clone());
         for (number, mut listed) in read.snapshot.files(table, &partitions)?.into_iter().enumerate()
         {
-            if let Some(buckets) = pruner.buckets(&partitions[number], conditions)?
-                && read.snapshot.trusts_buckets(table, &partitions[number], &listed)
-            {
+            let partition = &partitions[number];
+            let is_trusted = partition.bucketing.is_some()
+                && read.snapshot.trusts_buckets(table, partition, &listed);
+            bucketing.take_if(|bucketing| {
+                let has_bucket =
+                    |file| bucket_of(file).is_some_and(|bucket| bucket < bucketing.count);
+                !(is_trusted
+                    && partition.bucketing.as_ref() == Some(bucketing)
+                    && partition.columns == table.columns
+                    && listed.iter().all(has_bucket))
+            });
+            if is_trusted && let Some(buckets) = pruner.buckets(partition, conditions)? {
                 listed
                     .retain(|file| bucket_of(file).is_none_or(|bucket| buckets.contains(&bucket)));
                 pruned_buckets = true;
@@ -91,6 +102,7 @@ impl Listing {
             threads: 1,
             rows_per_split: None,
             pruned_buckets,
+            bucketing,
         };
         listing.split(files, &keys, read.sample, environment)?;
         Ok(listing)
@@ -171,6 +183,27 @@ impl Listing {
             partition.columns.as_slice().into()
         };
         Ok((format, columns))
+    }
+
+    /// The numbers of each bucket's splits.
+    pub fn splits_by_bucket(&self) -> Vec<Vec<usize>> {
+        let mut buckets =
+            vec![
+                Vec::new();
+                self.bucketing.as_ref().map_or(1, |bucketing| bucketing.count as usize)
+            ];
+        for (number, split) in self.splits.iter().enumerate() {
+            buckets[bucket_of(&split.file).unwrap_or(0) as usize].push(number);
+        }
+        buckets
+    }
+
+    pub fn has_one_file_a_bucket(&self) -> bool {
+        self.splits
+            .iter()
+            .filter(|split| split.range.start == 0)
+            .map(|split| bucket_of(&split.file))
+            .all_unique()
     }
 
     /// Whether a second pass can go straight to the rows that it wants.

@@ -5,13 +5,15 @@
 //! 1. `optimize` has DataFusion simplify expressions and push filters down;
 //! 2. `lower` lists the files, and decides which ORDER BY, SORT BY and DISTRIBUTE BY anything can
 //!    observe. It yields a `tree` in which every column has one name from scan to result;
-//! 3. `build` makes operators for just the columns that are needed, and places the exchanges.
+//! 3. `joins` orders the joins and chooses their methods;
+//! 4. `build` makes operators for just the columns that are needed, and places the exchanges.
 
 mod apply;
 mod build;
 mod engine;
 mod estimate;
 mod explain;
+mod joins;
 mod listing;
 mod lower;
 mod nodes;

@@ -4,7 +4,7 @@
 //! passes on every column of its inputs. So a sort key or a row's position is there for any node
 //! above that wants it, and costs nothing if none does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::listing::Listing;
 use super::nodes::Runs;
-use crate::exec::{FileTarget, Ranking, ScanOutput, Script};
+use crate::exec::{FileTarget, JoinMethod, KeySet, Ranking, ScanOutput, Script};
 use crate::formats::text::Encoder;
 use crate::types::Column;
 
@@ -106,11 +106,24 @@ pub enum Op {
 pub struct TableScan {
     pub listing: Arc<Listing>,
     pub columns: Vec<(Name, ScanOutput)>,
-    /// A condition on data columns that a filter above applies anyway.
-    pub hint: Option<Expr>,
+    /// Conditions on data columns, which the scan applies.
+    pub conditions: Vec<Expr>,
+    /// For some columns, the values that a join above can match.
+    pub key_sets: Vec<(Name, Arc<KeySet>)>,
+    /// Whether each bucket is a partition of its own.
+    pub by_bucket: bool,
+    pub statistics: Option<Arc<Statistics>>,
 }
 
-/// The rows of a shared plan.
+/// What a sample says of a table.
+#[derive(Debug)]
+pub struct Statistics {
+    pub rows: f64,
+    /// The share of them that pass the scan's conditions.
+    pub passing: f64,
+    pub distinct: HashMap<Name, f64>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Replay {
     pub shared: usize,
@@ -152,8 +165,9 @@ pub struct Join {
     pub on: Vec<(Expr, Expr)>,
     pub filter: Option<Expr>,
     pub nulls: NullEquality,
-    /// NOT IN: a NULL on either side may be a match.
-    pub null_aware: bool,
+    pub method: JoinMethod,
+    /// The sets that the held side fills, each with the number of its key.
+    pub key_sets: Vec<(usize, Arc<KeySet>)>,
     /// The column that a mark join adds.
     pub mark: Option<Name>,
 }
@@ -208,8 +222,75 @@ impl Node {
         }
     }
 
+    /// The names of the columns that this node and those below it make.
+    #[recursive::recursive]
+    pub fn names(&self) -> Names {
+        let defined =
+            |definitions: &[Definition]| definitions.iter().map(|(name, _)| name.clone()).collect();
+        let own: Vec<Name> = match &self.op {
+            Op::Scan(scan) => scan.columns.iter().map(|(name, _)| name.clone()).collect(),
+            Op::Rows(batch) => {
+                batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect()
+            }
+            Op::Replay(replay) => {
+                replay.columns.iter().map(|(field, _)| field.name().clone()).collect()
+            }
+            Op::Compute(calls) | Op::Window { calls, .. } => defined(calls),
+            Op::Aggregate(Aggregate { groups, sets, calls }) => {
+                [defined(groups), defined(calls), sets.iter().map(|(_, id)| id.clone()).collect()]
+                    .concat()
+            }
+            Op::FirstRows(FirstRows { rank: name, .. })
+            | Op::Counter { count: name, .. }
+            | Op::Number(name)
+            | Op::Encode { line: name, .. }
+            | Op::Apply(Apply { result: (name, _), .. })
+            | Op::Write(Write { result: name, .. }) => vec![name.clone()],
+            Op::Join(join) => join.mark.iter().cloned().collect(),
+            Op::Union { columns, .. } => columns.clone(),
+            Op::Unnest { structs, .. } => {
+                structs.iter().flat_map(|(_, fields)| fields.clone()).collect()
+            }
+            Op::Script { script, .. } => {
+                script.output.iter().map(|column| column.name.clone()).collect()
+            }
+            Op::Filter(_) | Op::Sort { .. } | Op::Limit { .. } | Op::Sequential | Op::Broadcast => {
+                Vec::new()
+            }
+        };
+        self.inputs.iter().flat_map(Self::names).chain(own).collect()
+    }
+
     pub fn any(&self, test: &impl Fn(&Op) -> bool) -> bool {
         test(&self.op) || self.inputs.iter().any(|input| input.any(test))
+    }
+}
+
+impl TableScan {
+    pub fn output(&self, name: &str) -> Option<&ScanOutput> {
+        self.columns.iter().find(|(other, _)| other == name).map(|(_, output)| output)
+    }
+
+    /// Which of the table's data columns `name` is.
+    pub fn data_column(&self, name: &str) -> Option<usize> {
+        match self.output(name)? {
+            ScanOutput::Data(column) => Some(*column),
+            _ => None,
+        }
+    }
+}
+
+impl Join {
+    pub fn new(kind: JoinType, on: Vec<(Expr, Expr)>, filter: Option<Expr>) -> Self {
+        Self {
+            kind,
+            on,
+            filter,
+            nulls: NullEquality::NullEqualsNothing,
+            method: JoinMethod::Map,
+            key_sets: Vec::new(),
+            mark: None,
+        }
     }
 }
 

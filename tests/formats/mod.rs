@@ -148,6 +148,7 @@ fn assert_splits(format: &Format, warehouse: &Path) {
     let mut ranges: Vec<Vec<i32>> = Vec::new();
     for start in (0..file.size).step_by(49_999) {
         let request = ReadRequest {
+            conditions: Vec::new(),
             columns: [Column::new("n", Type::Int)].into(),
             projection: vec![0],
             range: start..start + 49_999,

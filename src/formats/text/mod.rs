@@ -56,6 +56,10 @@ impl FileFormat for TextFormat {
         self.lines.is_splittable(file)
     }
 
+    fn applies_conditions(&self) -> bool {
+        true
+    }
+
     fn read(&self, file: OpenFile, request: ReadRequest) -> Result<Batches> {
         Ok(Box::new(TextReader::new(self, file, request, TextExtras::default())?))
     }

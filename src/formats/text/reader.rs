@@ -1,5 +1,6 @@
 //! Reads a range of a delimited text file, a cache-sized block at a time.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
@@ -10,10 +11,12 @@ use super::index::{FieldIndex, Row};
 use super::rows::Unparsed;
 use super::{Encoder, RowDecoder, TextFormat, diagnose};
 use crate::error::Result;
-use crate::formats::{BATCH_ROWS, Block, Example, LineReader, OpenFile, ReadRequest};
+use crate::formats::{BATCH_ROWS, Block, Condition, Example, LineReader, OpenFile, ReadRequest};
 
 /// A batch of wide rows ends early, so that it stays in cache.
 const BATCH_BYTES: usize = 1 << 20;
+/// So does a batch that few rows get into, so that a cancel is soon noticed.
+const BATCH_BLOCKS: usize = 32;
 
 /// What a text file offers beyond other formats. The extra columns follow the projected ones.
 #[derive(Default)]
@@ -55,6 +58,9 @@ impl TextReader {
             &TextFormat { delimiters: format.delimiters.under(settings), ..format.clone() };
         let copier =
             extras.line.map(|line| LineCopier::new(columns, &format.delimiters, &line, *zone));
+        let test = |condition: &Condition| {
+            RowDecoder::new(columns, &condition.columns, &format.delimiters, *zone)
+        };
         Ok(Self {
             lines: LineReader::new(file.clone(), &format.lines, request.range.clone())?,
             only: extras.only.map(|offsets| (offsets, 0)),
@@ -62,6 +68,7 @@ impl TextReader {
             batch: BatchBuilder {
                 index: FieldIndex::default(),
                 decoder: RowDecoder::new(columns, projection, &format.delimiters, *zone)?,
+                testers: request.conditions.iter().map(test).collect::<Result<_>>()?,
                 copier: copier.transpose()?,
                 offsets: extras.offsets.then(Vec::new),
                 rows: 0,
@@ -78,7 +85,11 @@ impl TextReader {
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        while self.batch.rows < BATCH_ROWS && self.batch.bytes < BATCH_BYTES {
+        let mut blocks = 0;
+        while self.batch.rows < BATCH_ROWS
+            && self.batch.bytes < BATCH_BYTES
+            && blocks < BATCH_BLOCKS
+        {
             match &mut self.only {
                 None => match self.lines.next_block()? {
                     Some(block) => self.batch.append(&block, None)?,
@@ -95,8 +106,9 @@ impl TextReader {
                 }
                 Some(_) => break,
             }
+            blocks += 1;
         }
-        (self.batch.rows > 0).then(|| self.batch.finish()).transpose()
+        (blocks > 0).then(|| self.batch.finish()).transpose()
     }
 }
 
@@ -111,6 +123,8 @@ impl Iterator for TextReader {
 struct BatchBuilder {
     index: FieldIndex,
     decoder: RowDecoder,
+    /// For the columns of each condition.
+    testers: Vec<RowDecoder>,
     copier: Option<LineCopier>,
     offsets: Option<Vec<u64>>,
     rows: usize,
@@ -124,20 +138,30 @@ impl BatchBuilder {
     fn append(&mut self, block: &Block<'_>, origins: Option<&[u64]>) -> Result<()> {
         let request = &self.faults.request;
         self.index.build(block.bytes, &self.faults.format.delimiters, request.columns.len());
-        let (index, rows) = (&self.index, self.index.rows.as_slice());
-        let mut unparsed = Vec::new();
+        let (index, mut unparsed) = (&self.index, Vec::new());
+        // Each condition decodes its columns only for the rows that have passed so far.
+        let mut rows = Cow::Borrowed(index.rows.as_slice());
+        for (condition, tester) in request.conditions.iter().zip(&mut self.testers) {
+            tester.decode(block.bytes, index, &rows, &mut unparsed);
+            let passing = condition.passing(tester.finish()?, rows.len())?;
+            if passing.count_set_bits() < rows.len() {
+                rows = passing.set_indices().map(|number| rows[number]).collect();
+            }
+        }
+        let rows = &*rows;
         self.decoder.decode(block.bytes, index, rows, &mut unparsed);
-        self.bytes += block.bytes.len() * request.projection.len() / request.columns.len().max(1);
+        let bytes = block.bytes.len() * rows.len() / index.rows.len().max(1);
+        self.bytes += bytes * request.projection.len() / request.columns.len().max(1);
         if let Some(copier) = &mut self.copier {
             copier.copy(block.bytes, index, rows, &mut unparsed)?;
-            self.bytes += block.bytes.len();
+            self.bytes += bytes;
         }
         let offset_of = |row: Row| {
             let start = index.line(row).start;
             match origins {
                 None => block.offset + start as u64,
                 Some(origins) => {
-                    origins[rows.partition_point(|&other| index.line(other).start < start)]
+                    origins[index.rows.partition_point(|&other| index.line(other).start < start)]
                 }
             }
         };

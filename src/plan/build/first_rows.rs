@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use itertools::Itertools;
 
-use super::scan::columns_read;
+use super::scan::{columns_read, scan_of};
 use super::{Boundary, Builder, Step, only, wanted, with};
 use crate::error::Result;
 use crate::exec::{FetchExec, FirstRowsExec, Kept, MAX_FETCHED_RANK, Operator, ScanOutput};
@@ -48,7 +48,7 @@ impl Builder<'_> {
         });
         let by_position = scan.filter(|scan| {
             let is_position =
-                |key: &Key| matches!(output_of(scan, &key.name), Some(ScanOutput::Position));
+                |key: &Key| matches!(scan.output(&key.name), Some(ScanOutput::Position));
             matches!(frame.ties.as_slice(), [key] if is_position(key))
                 && scan.listing.is_rereadable()
                 && is_repeatable
@@ -88,10 +88,13 @@ impl Builder<'_> {
     ) -> Result<Step> {
         match &node.op {
             Op::Scan(table) => {
-                let mut scan = self.scan_of(table, needed)?;
-                let read_before =
-                    table.columns.iter().filter(|(name, _)| first_pass.contains(name));
-                scan.reported = read_before.filter_map(|(_, output)| data_column(output)).collect();
+                let mut scan = scan_of(table, needed, self.environment)?;
+                let tested = scan.conditions.iter().flat_map(|condition| condition.columns.clone());
+                scan.reported = first_pass
+                    .iter()
+                    .filter_map(|name| table.data_column(name))
+                    .chain(tested)
+                    .collect();
                 let text = format!(
                     "Fetch the winning rows of {}; {}",
                     table.listing.table.qualified_name(),
@@ -121,20 +124,9 @@ fn ranked(fields: impl IntoIterator<Item = FieldRef>, rank: &str) -> SchemaRef {
     Arc::new(Schema::new(fields.into_iter().chain([rank]).collect_vec()))
 }
 
-fn output_of<'a>(scan: &'a TableScan, name: &str) -> Option<&'a ScanOutput> {
-    scan.columns.iter().find(|(other, _)| other == name).map(|(_, output)| output)
-}
-
-fn data_column(output: &ScanOutput) -> Option<usize> {
-    match output {
-        ScanOutput::Data(column) => Some(*column),
-        _ => None,
-    }
-}
-
 /// Whether the column is a partition key with one value, which need not be part of every record.
 fn is_constant(scan: &TableScan, name: &str) -> bool {
-    let Some(ScanOutput::PartitionKey(key)) = output_of(scan, name) else { return false };
+    let Some(ScanOutput::PartitionKey(key)) = scan.output(name) else { return false };
     scan.listing.partitions.iter().map(|partition| &partition.values[*key]).all_equal()
 }
 

@@ -27,6 +27,7 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use itertools::Itertools;
 
+pub use self::scan::scan_of;
 pub use self::step::{Boundary, Step};
 use super::apply::ApplyExec;
 use super::engine::Environment;

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
 
-use super::{Builder, Step, physical};
+use super::{Builder, Step, only, physical};
 use crate::error::Result;
-use crate::exec::{Scan, ScanOutput};
+use crate::exec::{Scan, ScanOutput, batch_of};
+use crate::formats::{Condition, RowTest};
+use crate::plan::engine::Environment;
 use crate::plan::explain::{self, count};
 use crate::plan::listing::Listing;
 use crate::plan::nodes::column;
-use crate::plan::tree::{Names, TableScan};
+use crate::plan::tree::{Names, TableScan, referenced};
 use crate::types::{Type, storage_schema};
 use crate::warehouse::partition_name;
 
@@ -23,29 +27,94 @@ const PARTITIONS_SHOWN: usize = 3;
 
 impl Builder<'_> {
     pub(super) fn scan(&mut self, table: &TableScan, needed: &Names) -> Result<Step> {
-        let scan = self.scan_of(table, needed)?;
-        let text = format!("Scan {}; {}", describe(&table.listing), columns_read(&scan.schema));
-        Ok(Step::source(scan.plan(self.threads.min(table.listing.threads))).saying(text))
+        let scan = scan_of(table, needed, self.environment)?;
+        let mut text = format!("Scan {}; {}", describe(&table.listing), columns_read(&scan.schema));
+        if !table.conditions.is_empty() {
+            text += &format!(
+                "; where {}",
+                table.conditions.iter().map(explain::abridged).join(" AND ")
+            );
+        }
+        if !table.key_sets.is_empty() {
+            text += &format!(
+                "; only {} that a join can match",
+                table.key_sets.iter().map(|(name, _)| name).unique().join(" and ")
+            );
+        }
+        let exec = match table.by_bucket {
+            true => scan.plan_in_groups(table.listing.splits_by_bucket()),
+            false => scan.plan(self.threads.min(table.listing.threads)),
+        };
+        Ok(Step::source(exec).saying(text))
     }
+}
 
-    pub(super) fn scan_of(&self, table: &TableScan, needed: &Names) -> Result<Scan> {
-        let listing = &table.listing;
-        let columns = table.columns.iter().filter(|(name, _)| needed.contains(name));
-        let fields = columns
-            .clone()
-            .map(|(name, output)| Field::new(name, storage_of(output, listing), true));
-        Ok(Scan {
-            schema: Arc::new(Schema::new(fields.collect_vec())),
-            outputs: columns.map(|(_, output)| output.clone()).collect(),
-            columns: listing.columns.clone(),
-            splits: listing.splits.clone(),
-            filter: table.hint.as_ref().map(|hint| over_table_columns(hint, table)).transpose()?,
-            rows_per_split: listing.rows_per_split,
-            reported: Vec::new(),
-            zone: self.environment.settings.time_zone(),
-            settings: self.environment.settings.clone(),
-            tracker: self.environment.tracker.clone(),
-        })
+pub fn scan_of(table: &TableScan, needed: &Names, environment: &Environment) -> Result<Scan> {
+    let listing = &table.listing;
+    let columns = table.columns.iter().filter(|(name, _)| needed.contains(name));
+    let fields =
+        columns.clone().map(|(name, output)| Field::new(name, storage_of(output, listing), true));
+    let (mut conditions, mut partition_key_sets) = (conditions(table)?, Vec::new());
+    for (name, set) in &table.key_sets {
+        match table.output(name) {
+            Some(ScanOutput::Data(column)) => {
+                conditions.push(Condition { columns: vec![*column], test: set.clone() })
+            }
+            Some(ScanOutput::PartitionKey(key)) => partition_key_sets.push((*key, set.clone())),
+            _ => {}
+        }
+    }
+    Ok(Scan {
+        schema: Arc::new(Schema::new(fields.collect_vec())),
+        outputs: columns.map(|(_, output)| output.clone()).collect(),
+        columns: listing.columns.clone(),
+        splits: listing.splits.clone(),
+        filter: conjunction(table.conditions.iter().cloned())
+            .map(|filter| over_table_columns(&filter, table))
+            .transpose()?,
+        conditions,
+        partition_key_sets,
+        rows_per_split: listing.rows_per_split,
+        reported: Vec::new(),
+        zone: environment.settings.time_zone(),
+        settings: environment.settings.clone(),
+        tracker: environment.tracker.clone(),
+    })
+}
+
+/// Neighbours that read the same columns become one test, so that those are decoded once.
+fn conditions(table: &TableScan) -> Result<Vec<Condition>> {
+    let mut conditions = Vec::new();
+    for (names, neighbours) in
+        &table.conditions.iter().chunk_by(|&condition| only(referenced([condition])))
+    {
+        let columns = names.iter().filter_map(|name| table.data_column(name)).collect_vec();
+        let fields = names
+            .iter()
+            .zip(&columns)
+            .map(|(name, &column)| table.listing.columns[column].field().with_name(name));
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+        if let Some(all) = conjunction(neighbours.cloned()) {
+            conditions.push(Condition {
+                columns,
+                test: Arc::new(ExpressionTest { expr: physical(&all, &schema)?, schema }),
+            });
+        }
+    }
+    Ok(conditions)
+}
+
+#[derive(Debug)]
+struct ExpressionTest {
+    expr: Arc<dyn PhysicalExpr>,
+    schema: SchemaRef,
+}
+
+impl RowTest for ExpressionTest {
+    fn evaluate(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<BooleanArray> {
+        let passes =
+            self.expr.evaluate(&batch_of(&self.schema, arrays, rows)?)?.into_array(rows)?;
+        Ok(passes.as_boolean_opt().cloned().unwrap_or_else(|| BooleanArray::new_null(rows)))
     }
 }
 
@@ -63,14 +132,9 @@ fn storage_of(output: &ScanOutput, listing: &Listing) -> DataType {
 /// Readers know columns by the table's names and positions.
 fn over_table_columns(condition: &Expr, table: &TableScan) -> Result<Arc<dyn PhysicalExpr>> {
     let renamed = condition.clone().transform_up(|part| {
-        let named = part
-            .try_as_col()
-            .and_then(|column| table.columns.iter().find(|(name, _)| *name == column.name));
-        Ok(match named {
-            Some((_, ScanOutput::Data(index))) => {
-                Transformed::yes(column(&table.listing.columns[*index].name))
-            }
-            _ => Transformed::no(part),
+        Ok(match part.try_as_col().and_then(|column| table.data_column(&column.name)) {
+            Some(index) => Transformed::yes(column(&table.listing.columns[index].name)),
+            None => Transformed::no(part),
         })
     });
     physical(&renamed?.data, &storage_schema(&table.listing.columns))

@@ -21,6 +21,7 @@ use itertools::Itertools;
 use self::order::Arrangement;
 use self::shared::SharedPlan;
 use super::engine::Environment;
+use super::joins::plan_joins;
 use super::nodes::{HiveNode, Kind};
 use super::optimize::optimize;
 use super::tree::{Apply, Definition, Join, Key, Name, Node, Op};
@@ -41,6 +42,7 @@ pub fn lower(plan: LogicalPlan, environment: &Environment) -> Result<Statement> 
     let mut lowering = Lowering { environment, names: 0, shared: Vec::new(), avoided: Vec::new() };
     let mut result = lowering.statement(plan)?;
     lowering.sort_for_reader(&mut result, None)?;
+    plan_joins(&mut result.node, environment)?;
     let shared = lowering.shared.into_iter().map(|shared| shared.lowered.node).collect();
     Ok(Statement { root: result.node, columns: result.columns, shared, avoided: lowering.avoided })
 }
@@ -246,14 +248,7 @@ impl Lowering<'_> {
         };
         let columns = visible.iter().flat_map(|side| &side.columns).chain(&mark).cloned().collect();
         let position = visible.iter().flat_map(|side| &side.position).cloned().collect();
-        let op = Op::Join(Join {
-            kind,
-            on,
-            filter,
-            nulls: join.null_equality,
-            null_aware: join.null_aware,
-            mark,
-        });
+        let op = Op::Join(Join { nulls: join.null_equality, mark, ..Join::new(kind, on, filter) });
         Ok(Lowered {
             node: Node { op, inputs: vec![left.node, right.node] },
             columns,

@@ -155,7 +155,7 @@ impl Lowering<'_> {
         };
         if !keys.is_empty() {
             lowered.node.push(Op::Sort { keys, limit });
-        } else if lowered.node.plain_scan().is_some()
+        } else if lowered.node.plain_scan().is_some_and(|scan| scan.conditions.is_empty())
             && !lowered.node.any(&|op| {
                 matches!(op, Op::Filter(_)) || (limit.is_none() && matches!(op, Op::Compute(_)))
             })

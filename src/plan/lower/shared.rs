@@ -13,6 +13,7 @@ use super::{Lowered, Lowering, Scope};
 use crate::error;
 use crate::error::Result;
 use crate::plan::build::shape;
+use crate::plan::joins::plan_joins;
 use crate::plan::nodes::{HiveNode, Kind, Shared};
 use crate::plan::tree::{Name, Node, Op, Replay};
 
@@ -52,7 +53,8 @@ impl Lowering<'_> {
                 }
                 None => LogicalPlan::clone(&shared.0),
             };
-            let lowered = self.statement(source)?;
+            let mut lowered = self.statement(source)?;
+            plan_joins(&mut lowered.node, self.environment)?;
             self.shared.push(SharedPlan { plan: shared, lowered });
         }
         Ok(())

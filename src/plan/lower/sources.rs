@@ -39,17 +39,23 @@ impl Lowering<'_> {
         let mut conditions =
             Scope::new([(plan, columns.as_slice())]).rewrite_all(conditions.iter().copied())?;
         let listing = Arc::new(Listing::new(read, &outputs, &mut conditions, self.environment)?);
-        let is_data = |name| {
-            outputs
-                .iter()
-                .any(|(other, output)| *other == name && matches!(output, ScanOutput::Data(_)))
+        let mut scan = TableScan {
+            listing,
+            columns: outputs,
+            conditions: Vec::new(),
+            key_sets: Vec::new(),
+            by_bucket: false,
+            statistics: None,
         };
-        let on_data = conditions
-            .iter()
-            .filter(|condition| !condition.is_volatile() && referenced([*condition]).all(is_data));
-        let hint = conjunction(on_data.cloned());
-
-        let mut node = Node::leaf(Op::Scan(TableScan { listing, columns: outputs, hint }));
+        // A sample of rows is taken before any is filtered.
+        if scan.listing.rows_per_split.is_none() && self.environment.rules_are_on() {
+            let is_on_data = |condition: &mut Expr| {
+                !condition.is_volatile()
+                    && referenced([&*condition]).all(|name| scan.data_column(&name).is_some())
+            };
+            scan.conditions = conditions.extract_if(.., is_on_data).collect();
+        }
+        let mut node = Node::leaf(Op::Scan(scan));
         if let Some(condition) = conjunction(conditions) {
             node.push(Op::Filter(condition));
         }

@@ -169,10 +169,5 @@ fn source_of_rows(node: &mut Node) -> Option<&mut TableScan> {
 
 /// Which data column of the table `column` is, if it has that column's type.
 fn data_column(scan: &TableScan, column: &Column) -> Option<usize> {
-    match scan.columns.iter().find(|(name, _)| *name == column.name)? {
-        (_, ScanOutput::Data(index)) if scan.listing.columns[*index].ty == column.ty => {
-            Some(*index)
-        }
-        _ => None,
-    }
+    scan.data_column(&column.name).filter(|&index| scan.listing.columns[index].ty == column.ty)
 }

@@ -1,0 +1,104 @@
+//! Reads one partition of a join's held side: into memory while it fits, and otherwise to disk.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::BatchCoalescer;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::spill::get_record_batch_memory_size;
+use futures::TryStreamExt;
+
+use super::scatter::Scatter;
+use crate::error;
+use crate::error::Result;
+use crate::exec::{Batches, Run};
+use crate::formats::BATCH_ROWS;
+
+/// What the hash table takes for each row.
+const TABLE_BYTES_PER_ROW: usize = 32;
+/// A side this small is held whatever the pool says, since scattering it would take more.
+const ALWAYS_HELD_BYTES: usize = 1 << 20;
+/// Rows that are still together after this many scatterings have one key.
+const MAX_DEPTH: u64 = 3;
+
+pub struct Held {
+    batches: Vec<RecordBatch>,
+    memory: MemoryReservation,
+    scatter: Option<Scatter>,
+    keys: Vec<Arc<dyn PhysicalExpr>>,
+    depth: u64,
+    run: Run,
+}
+
+pub async fn hold(
+    run: Run,
+    mut input: Batches,
+    keys: Vec<Arc<dyn PhysicalExpr>>,
+    depth: u64,
+) -> Result<Held> {
+    // Coalescing also lets go of the buffers that filtered strings still point into.
+    let mut coalescer = BatchCoalescer::new(run.input()?.schema(), BATCH_ROWS);
+    let mut held = Held {
+        batches: Vec::new(),
+        memory: run.reserve("join", false),
+        scatter: None,
+        keys,
+        depth,
+        run,
+    };
+    let mut has_ended = false;
+    while !has_ended {
+        match input.try_next().await? {
+            Some(batch) => coalescer.push_batch(batch)?,
+            None => has_ended = coalescer.finish_buffered_batch().map(|()| true)?,
+        }
+        while let Some(batch) = coalescer.next_completed_batch() {
+            held.add(batch)?;
+        }
+    }
+    Ok(held)
+}
+
+impl Held {
+    pub fn is_in_memory(&self) -> bool {
+        self.scatter.is_none()
+    }
+
+    pub fn batches(&self) -> &[RecordBatch] {
+        &self.batches
+    }
+
+    pub fn into_scatter(mut self) -> Result<Scatter> {
+        self.spill()
+    }
+
+    fn add(&mut self, batch: RecordBatch) -> Result<()> {
+        // The join copies the batches into one, and this memory cannot be given back until it ends.
+        // So a third of the pool is left for the operators that can spill.
+        let needed =
+            2 * get_record_batch_memory_size(&batch) + batch.num_rows() * TABLE_BYTES_PER_ROW;
+        let pool = self.run.context.memory_pool();
+        let has_room = !matches!(pool.memory_limit(), MemoryLimit::Finite(limit) if pool.reserved() + needed > limit / 3 * 2);
+        self.batches.push(batch);
+        if self.is_in_memory() && (has_room || self.memory.size() + needed <= ALWAYS_HELD_BYTES) {
+            self.memory.grow(needed);
+        } else if self.depth < MAX_DEPTH {
+            self.scatter = Some(self.spill()?);
+        } else if self.memory.try_grow(needed).is_err() {
+            let cause = error!(OutOfMemory, "out of memory: the rows of one join key do not fit");
+            return Err(cause.hint("Raise --memory-limit."));
+        }
+        Ok(())
+    }
+
+    fn spill(&mut self) -> Result<Scatter> {
+        let mut scatter = self
+            .scatter
+            .take()
+            .map_or_else(|| Scatter::new(&self.run, self.keys.clone(), self.depth), Ok)?;
+        self.batches.drain(..).try_for_each(|batch| scatter.add(&batch))?;
+        self.memory.free();
+        Ok(scatter)
+    }
+}

@@ -1,0 +1,223 @@
+//! Reads one split, and turns what its format returns into the scan's outputs.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt64Array, new_null_array};
+use arrow::compute::{take, take_record_batch};
+use arrow::datatypes::{Int64Type, UInt64Type};
+use datafusion::common::ScalarValue;
+
+use super::{PLACE_BITS, Part, Scan, ScanOutput, Split};
+use crate::error::Result;
+use crate::exec::batch_of;
+use crate::formats::text::{TextExtras, TextReader};
+use crate::formats::{Batches, ReadRequest};
+use crate::types::{Type, cast};
+
+pub struct SplitReader {
+    pub scan: Arc<Scan>,
+    number: usize,
+    batches: Batches,
+    /// The file's columns that `batches` hold, in order.
+    projection: Vec<usize>,
+    /// Whether a column of places follows them. Otherwise rows are counted here.
+    has_places: bool,
+    /// Whether a column of lines comes last. Otherwise they are encoded here.
+    has_lines: bool,
+    /// Whether the scan's conditions are still to be applied.
+    must_test: bool,
+    rows_seen: u64,
+    /// The places still wanted, if the format cannot skip rows itself.
+    only: Option<std::iter::Peekable<std::vec::IntoIter<u64>>>,
+    /// The latest array of each output that is the same in every row.
+    constants: Vec<Option<ArrayRef>>,
+}
+
+impl SplitReader {
+    pub fn new(scan: Arc<Scan>, number: usize, mut only: Option<Vec<u64>>) -> Result<Self> {
+        let Split { file, range, part } = &scan.splits[number];
+        let text = part.format.as_text();
+        let same_types = part
+            .columns
+            .iter()
+            .map(|column| &column.ty)
+            .eq(scan.columns.iter().map(|column| &column.ty));
+        let (mut projection, mut extras) = (Vec::new(), TextExtras::default());
+        for output in &scan.outputs {
+            match output {
+                ScanOutput::Data(column) => projection.push(*column),
+                ScanOutput::Line(line) if text.is_some() && same_types => {
+                    extras.line = Some(line.clone())
+                }
+                ScanOutput::Line(line) => projection.extend(&line.columns),
+                ScanOutput::Position | ScanOutput::BlockOffset => extras.offsets = text.is_some(),
+                ScanOutput::PartitionKey(_) | ScanOutput::FileName => {}
+            }
+        }
+        // The lines that a second pass asks for have passed already.
+        let conditions =
+            if text.is_some() && only.is_some() { &[] } else { scan.conditions.as_slice() };
+        let must_test = !(conditions.is_empty() || same_types && part.format.applies_conditions());
+        if must_test {
+            projection.extend(conditions.iter().flat_map(|condition| &condition.columns));
+        }
+        projection.retain(|&column| column < part.columns.len());
+        projection.sort_unstable();
+        projection.dedup();
+        let request = ReadRequest {
+            columns: part.columns.clone(),
+            projection: projection.clone(),
+            range: range.clone(),
+            filter: scan.filter.clone().filter(|_| same_types),
+            conditions: if must_test { Vec::new() } else { conditions.to_vec() },
+            zone: scan.zone,
+            settings: scan.settings.clone(),
+            report: scan.tracker.report.clone(),
+        };
+        let (has_places, has_lines) = (extras.offsets, extras.line.is_some());
+        let batches: Batches = match text {
+            Some(text) => {
+                let extras =
+                    TextExtras { only: only.take(), reported: scan.reported.clone(), ..extras };
+                Box::new(TextReader::new(text, file.open()?, request, extras)?)
+            }
+            None => part.format.read(file.open()?, request)?,
+        };
+        let (only, constants) =
+            (only.map(|places| places.into_iter().peekable()), vec![None; scan.outputs.len()]);
+        Ok(Self {
+            scan,
+            number,
+            batches,
+            projection,
+            has_places,
+            has_lines,
+            must_test,
+            rows_seen: 0,
+            only,
+            constants,
+        })
+    }
+
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        if self.only.as_ref().is_some_and(|only| only.len() == 0) {
+            return Ok(None);
+        }
+        let Some(mut batch) = self.batches.next().transpose()? else { return Ok(None) };
+        if self.must_test {
+            batch = self.tested(batch)?;
+        }
+        let seen = self.rows_seen..self.rows_seen + batch.num_rows() as u64;
+        self.rows_seen = seen.end;
+        let mut picked = None;
+        if let Some(only) = &mut self.only {
+            let places: UInt64Array =
+                std::iter::from_fn(|| only.next_if(|place| seen.contains(place))).collect();
+            batch = rows_at(&batch, &places.unary(|place| place - seen.start))?;
+            picked = Some(places);
+        }
+        let places = |batch: &RecordBatch| match (&picked, self.has_places) {
+            (_, true) => batch.column(self.projection.len()).as_primitive::<UInt64Type>().clone(),
+            (Some(places), _) => places.clone(),
+            (None, _) => seen.clone().collect(),
+        };
+        let (split, rows) = (&self.scan.splits[self.number], batch.num_rows());
+        let mut arrays = Vec::with_capacity(self.scan.outputs.len());
+        for (output, constant) in self.scan.outputs.iter().zip(&mut self.constants) {
+            let data =
+                |column: usize| self.scan.convert(&batch, &self.projection, &split.part, column);
+            arrays.push(match output {
+                ScanOutput::Data(column) => data(*column)?,
+                ScanOutput::PartitionKey(key) => {
+                    repeat(constant, rows, || split.part.values[*key].clone())?
+                }
+                ScanOutput::FileName => {
+                    repeat(constant, rows, || ScalarValue::Utf8View(Some(split.file.url())))?
+                }
+                ScanOutput::BlockOffset if self.has_places => {
+                    Arc::new(places(&batch).unary::<_, Int64Type>(u64::cast_signed))
+                }
+                ScanOutput::BlockOffset => {
+                    Arc::new(Int64Array::from_value(split.range.start.cast_signed(), rows))
+                }
+                ScanOutput::Position => {
+                    let split = (self.number as u64) << PLACE_BITS;
+                    Arc::new(places(&batch).unary::<_, UInt64Type>(|place| split | place))
+                }
+                ScanOutput::Line(_) if self.has_lines => {
+                    batch.column(batch.num_columns() - 1).clone()
+                }
+                ScanOutput::Line(line) => {
+                    let fields = line
+                        .columns
+                        .iter()
+                        .map(|&column| data(column))
+                        .collect::<Result<Vec<_>>>()?;
+                    Arc::new(line.encoder.encode(&fields, rows)?)
+                }
+            });
+        }
+        batch_of(&self.scan.schema, arrays, rows).map(Some)
+    }
+
+    /// The rows that pass. Each condition sees only those that have passed so far.
+    fn tested(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let part = &self.scan.splits[self.number].part;
+        let mut passed: Option<UInt64Array> = None;
+        for condition in &self.scan.conditions {
+            let rows = passed.as_ref().map_or(batch.num_rows(), UInt64Array::len);
+            let arrays = condition.columns.iter().map(|&column| {
+                let array = self.scan.convert(&batch, &self.projection, part, column)?;
+                Ok(passed
+                    .as_ref()
+                    .map_or(Ok(array.clone()), |passed| take(&array, passed, None))?)
+            });
+            let passing = condition.passing(arrays.collect::<Result<_>>()?, rows)?;
+            if passing.count_set_bits() < rows {
+                let row = |number: usize| {
+                    passed.as_ref().map_or(number as u64, |passed| passed.value(number))
+                };
+                passed = Some(passing.set_indices().map(row).collect::<Vec<_>>().into());
+            }
+        }
+        passed.map_or(Ok(batch.clone()), |passed| rows_at(&batch, &passed))
+    }
+}
+
+impl Scan {
+    /// A column in the table's type, from files that may be older than the column or its type.
+    fn convert(
+        &self,
+        batch: &RecordBatch,
+        projection: &[usize],
+        part: &Part,
+        column: usize,
+    ) -> Result<ArrayRef> {
+        let ty: &Type = &self.columns[column].ty;
+        match projection.binary_search(&column) {
+            Ok(at) if part.columns[column].ty == *ty => Ok(batch.column(at).clone()),
+            Ok(at) => cast(batch.column(at), &part.columns[column].ty, ty, self.zone),
+            Err(_) => Ok(new_null_array(&ty.storage(), batch.num_rows())),
+        }
+    }
+}
+
+fn repeat(
+    latest: &mut Option<ArrayRef>,
+    rows: usize,
+    value: impl Fn() -> ScalarValue,
+) -> Result<ArrayRef> {
+    let array = match latest.take().filter(|array| array.len() >= rows) {
+        Some(array) => array,
+        None => value().to_array_of_size(rows)?,
+    };
+    Ok(latest.insert(array).slice(0, rows))
+}
+
+fn rows_at(batch: &RecordBatch, rows: &UInt64Array) -> Result<RecordBatch> {
+    Ok(if batch.num_columns() == 0 {
+        batch.slice(0, rows.len())
+    } else {
+        take_record_batch(batch, rows)?
+    })
+}
