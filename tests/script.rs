@@ -103,6 +103,9 @@ fn dfs_and_shell_commands_work_on_local_files() {
     assert_eq!(files(&sandbox.local), ["c/_SUCCESS", "c/moved", "in.txt"]);
     assert!(sandbox.script("dfs -ls c").starts_with("Found 3 items\n-rw"));
     assert!(files(sandbox.warehouse.join(".skep/trash"))[0].ends_with("a/b/in.txt"));
+    std::os::unix::fs::symlink(sandbox.local.join("c"), sandbox.local.join("link")).unwrap();
+    sandbox.script("dfs -rm -r lin*");
+    assert_eq!(files(&sandbox.local), ["c/_SUCCESS", "c/moved", "in.txt"]);
     assert!(sandbox.failing_script("dfs -rmr ..").contains("42501"));
     assert!(sandbox.failing_script("dfs -chown x c").contains("dfs -chown is not supported"));
 }

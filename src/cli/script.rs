@@ -11,7 +11,9 @@ use super::remote::Remote;
 use super::terminal::Terminal;
 use super::{EngineArguments, assignment, environment, small_runtime, stop_signal};
 use crate::error::{Error, OnPath, Result};
-use crate::session::{Backend, Caller, Interrupt, Service, Session, line_of, offset_of};
+use crate::session::{
+    Backend, Caller, Interrupt, Service, Session, TransactionStatus, line_of, offset_of,
+};
 use crate::settings::{Quoting, Settings};
 use crate::types::raw_bytes;
 use crate::users::{FIRST_USER, User};
@@ -102,7 +104,11 @@ pub fn run(arguments: ScriptArguments) -> Result<()> {
             let outcome =
                 scripts.iter().try_for_each(|script| script.run(&mut session, &mut terminal));
             outcome.and_then(|()| {
-                if session.backend().is_at_rest() { Ok(()) } else { Err(never_committed()) }
+                if session.transaction_status() == TransactionStatus::Idle {
+                    Ok(())
+                } else {
+                    Err(never_committed())
+                }
             })
         }
     };

@@ -133,14 +133,7 @@ impl Run<'_> {
             };
             for path in paths {
                 self.service.boundary.resolve_location(&path)?;
-                // The path is the link's target, which is not what the user asked to remove.
-                if Path::new(pattern).is_symlink() {
-                    bail!(
-                        WrongObjectType,
-                        "{pattern} is a symbolic link, which dfs -rm does not follow"
-                    );
-                }
-                if !path.is_dir() {
+                if path.is_symlink() || !path.is_dir() {
                     retire_file(editor, &path, disposal)?;
                 } else if recursive {
                     editor.remove_directory(&path, disposal)?;

@@ -27,15 +27,29 @@ impl Session {
         Ok(path)
     }
 
-    /// The existing paths that a pattern such as `logs/*.gz` matches.
+    /// The existing paths that a pattern such as `logs/*.gz` matches. One that is a link stays a
+    /// link, so that moving or removing it leaves its target alone.
     pub(super) fn matching_paths(
         &self,
         snapshot: &Snapshot,
         written: &str,
     ) -> Result<Vec<PathBuf>> {
-        let literal = self.service.boundary.resolve(local_path(written)?)?;
+        let named = local_path(written)?;
+        let literal = self.service.boundary.resolve(named)?;
+        let permit = |path: &Path| {
+            let real = self.permit(snapshot, self.service.boundary.resolve(path)?)?;
+            if !path.is_symlink() {
+                return Ok(real);
+            }
+            let link = std::path::absolute(path)?;
+            Ok(self
+                .service
+                .boundary
+                .resolve(link.parent().unwrap_or(&link))?
+                .join(link.file_name().unwrap_or_default()))
+        };
         if literal.exists() {
-            return Ok(vec![self.permit(snapshot, literal)?]);
+            return permit(named).map(|path| vec![path]);
         }
         let Ok(matches) = glob::glob(&literal.to_string_lossy()) else {
             bail!(InvalidParameterValue, "{written} is not a valid pattern");
@@ -44,7 +58,7 @@ impl Session {
         for found in matches {
             let found = found.map_err(std::io::Error::from).on_path("list", &literal)?;
             if !found.file_name().is_some_and(crate::warehouse::names::is_hidden) {
-                paths.push(self.permit(snapshot, self.service.boundary.resolve(&found)?)?);
+                paths.push(permit(&found)?);
             }
         }
         if paths.is_empty() {

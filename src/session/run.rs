@@ -253,15 +253,10 @@ impl<'a> Run<'a> {
     /// Logs and counts the statement, and sends its closing line.
     pub fn conclude(&mut self, text: &str, completion: Result<Completion>) -> Result<Completion> {
         let (elapsed, metrics) = (self.started.elapsed(), &self.session.service.metrics);
-        metrics.statements.fetch_add(1, Relaxed);
         metrics.microseconds.fetch_add(elapsed.as_micros() as u64, Relaxed);
-        let Completion::Done(tag) = completion
-            .as_ref()
-            .inspect_err(|error| self.log_failure(text, error))
-            .map_err(Error::clone)?
-        else {
-            return completion;
-        };
+        let completion = completion.inspect_err(|error| self.log_failure(text, error))?;
+        let Completion::Done(tag) = &completion else { return Ok(completion) };
+        metrics.statements.fetch_add(1, Relaxed);
         let (pid, user, ms) =
             (self.backend.pid, &self.user.name, elapsed.as_micros() as f64 / 1000.0);
         tracing::info!(pid, user, ms, tag, statement = loggable(text), "statement");
@@ -270,7 +265,7 @@ impl<'a> Run<'a> {
             let line = self.closing_line(tag, elapsed);
             self.client.notice(Notice { severity: Severity::Notice, message: line })?;
         }
-        completion
+        Ok(completion)
     }
 
     fn closing_line(&self, tag: &str, elapsed: Duration) -> String {
@@ -289,6 +284,7 @@ impl<'a> Run<'a> {
 
 impl Session {
     pub(super) fn log_failure(&self, text: &str, error: &Error) {
+        self.service.metrics.statements.fetch_add(1, Relaxed);
         self.service.metrics.failures.fetch_add(1, Relaxed);
         let (pid, user, sqlstate) = (self.backend.pid, &self.user.name, error.code().sqlstate());
         let error = if may_hold_secret(text) { "" } else { loggable(error.message()) };

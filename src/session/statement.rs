@@ -122,7 +122,9 @@ impl Session {
             }
             sql::parse(&statement, quoting).map(Some)
         });
-        let parsed = parsed.map_err(|error| relocate(error, text, expanded.as_deref()))?;
+        let parsed = parsed
+            .inspect_err(|error| self.log_failure(text, error))
+            .map_err(|error| relocate(error, text, expanded.as_deref()))?;
         let statement = parsed.map(|parsed| {
             let is_prepare = matches!(&parsed.statement, Statement::Command(command) if matches!(**command, Command::Cursor(CursorCommand::Prepare { .. })));
             if !is_prepare && declared.len() < parsed.parameter_count {
@@ -143,7 +145,7 @@ impl Session {
             return Ok(description);
         }
         let description = contain(|| Run::new(self, client, Vec::new()).describe(prepared));
-        let description = description.map_err(|error| prepared.locate(error))?;
+        let description = description.map_err(|error| self.failure_of(prepared, error))?;
         Ok(prepared.description.get_or_init(|| description))
     }
 
@@ -167,8 +169,13 @@ impl Session {
                 (_, None) => Ok(None),
             }
         });
-        let columns = columns.map_err(|error| prepared.locate(error))?;
+        let columns = columns.map_err(|error| self.failure_of(&prepared, error))?;
         Ok(columns.map(|columns| self.shape(columns, portal.formats.clone())))
+    }
+
+    fn failure_of(&self, prepared: &Prepared, error: Error) -> Error {
+        self.log_failure(&prepared.text, &error);
+        prepared.locate(error)
     }
 
     pub fn shape(&self, columns: Vec<Column>, formats: Vec<i16>) -> Shape {
@@ -206,8 +213,7 @@ impl Session {
 
     /// Runs one statement that has no parameters.
     pub fn run(&mut self, text: &str, commit: bool, client: &mut dyn Client) -> Result<Completion> {
-        let prepared =
-            self.prepare(text, Vec::new()).inspect_err(|error| self.log_failure(text, error))?;
+        let prepared = self.prepare(text, Vec::new())?;
         if !prepared.declared.is_empty() {
             bail!(UndefinedParameter, "there is no parameter ${}", prepared.declared.len());
         }

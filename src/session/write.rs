@@ -316,6 +316,16 @@ impl Run<'_> {
     ) -> Result<Arc<Partition>> {
         super::define::check_partition_name(table, values)?;
         let mut partition = editor.ensure_partition(table, values)?;
+        if overwrite.is_none()
+            && table.flag("immutable")
+            && !editor.files_under(&partition.location)?.is_empty()
+        {
+            bail!(
+                ObjectNotInPrerequisiteState,
+                "table {} is immutable and has data, so it can only be overwritten",
+                table.qualified_name()
+            );
+        }
         if let Some(layout) = overwrite {
             editor.clear(&partition.location, disposal_for(table, Disposal::Trash))?;
             if *partition.layout != *layout {

@@ -16,9 +16,9 @@ use super::{CommitLock, Version, Warehouse, entries, if_present};
 use crate::error::{OnPath, Result};
 
 /// How often the janitor looks when no commit wakes it.
-const ROUND: Duration = Duration::from_secs(30);
+const ROUND: Duration = Duration::from_secs(5);
 /// The least time between two sweeps, so that a burst of commits shares one.
-const REST: Duration = Duration::from_millis(500);
+const REST: Duration = Duration::from_millis(200);
 
 /// How long, and up to what size, the trash keeps replaced files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

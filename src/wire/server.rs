@@ -16,6 +16,8 @@ use crate::users::{FIRST_USER, Verifier};
 
 /// How long terminated sessions get to roll back and say goodbye.
 const GRACE: Duration = Duration::from_secs(2);
+/// Room for a connection pool that opens all at once.
+const BACKLOG: i32 = 1024;
 const PAUSE: Duration = Duration::from_millis(5);
 
 pub struct ServerOptions {
@@ -128,6 +130,10 @@ impl Server {
 fn listen(address: &str) -> Result<TcpListener> {
     let bind = || {
         let listener = TcpListener::bind(address)?;
+        let socket = socket2::SockRef::from(&listener);
+        // Connections inherit this, and so end some time after their client's machine has gone.
+        socket.set_keepalive(true)?;
+        socket.listen(BACKLOG)?;
         listener.set_nonblocking(true).map(|()| listener)
     };
     bind().map_err(|cause: std::io::Error| {
