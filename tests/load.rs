@@ -92,3 +92,17 @@ fn a_short_query_does_not_wait_for_long_ones() {
     (0..20).for_each(|_| assert_eq!(client.run("SELECT 1"), ["1"]));
     assert!(started.elapsed() < Duration::from_secs(5));
 }
+
+#[test]
+fn large_queries_that_would_not_fit_together_queue_and_all_finish() {
+    let server = Server::start_with(&["--memory-limit", "32MB", "--threads", "2"]);
+    server.script(&format!(
+        "CREATE TABLE t AS SELECT concat(n, space(200)) AS s FROM ({}) n",
+        numbers(10_000)
+    ));
+    let mut clients = [(); 32].map(|()| Raw::log_in(&server));
+    clients
+        .iter_mut()
+        .for_each(|raw| _ = raw.query("SELECT count(*) FROM t a JOIN t b ON a.s = b.s"));
+    clients.iter_mut().for_each(|raw| assert_eq!(raw.transcript(), "T D(10000) C(SELECT 1) Z(I)"));
+}

@@ -229,6 +229,32 @@ fn sigkill_at_random_moments_loses_no_acknowledged_write_and_shows_no_mixture() 
 }
 
 #[test]
+fn a_reader_never_notices_tables_being_replaced_and_renamed() {
+    let server = Server::start();
+    let make = |name: &str, n: usize| {
+        format!(
+            "CREATE TABLE {name} PARTITIONED BY (p) AS SELECT * FROM (VALUES ({n}, 1), ({n}, 2)) v (n, p)"
+        )
+    };
+    server.script(&make("live", 0));
+    let swaps = (1..60).map(|n| {
+        format!(
+            "{}; BEGIN; DROP TABLE live PURGE; ALTER TABLE next RENAME TO live; COMMIT;",
+            make("next", n)
+        )
+    });
+    let (mut writer, reader) = (
+        server.skep().args(["-S", "-e", &swaps.collect::<String>()]).spawn().unwrap(),
+        server.connect(),
+    );
+    while writer.try_wait().unwrap().is_none() {
+        assert_eq!(reader.run("SELECT count(*), count(DISTINCT n) FROM live"), ["2 1"]);
+    }
+    assert!(writer.wait().unwrap().success());
+    assert_eq!(reader.run("SELECT max(n) FROM live"), ["59"]);
+}
+
+#[test]
 fn scripts_and_a_server_write_one_warehouse_at_once() {
     let sandbox = Arc::new(Sandbox::new());
     let appends = |writer: usize| {

@@ -4,6 +4,7 @@
 //! worker runtime, and the session's thread waits for their batches and hands them to a [`Client`].
 
 mod activity;
+mod admission;
 mod buffer;
 mod client;
 mod copy;

@@ -14,9 +14,6 @@ use crate::plan::Job;
 use crate::types::{Column, Type, storage_schema};
 use crate::warehouse::Snapshot;
 
-/// A query that sorts, joins or groups more than this waits its turn for memory.
-const LARGE_QUERY_BYTES: u64 = 32 << 20;
-
 pub(super) struct Rows {
     pub columns: Vec<Column>,
     pub verb: &'static str,
@@ -107,9 +104,8 @@ impl Run<'_> {
         let stream = match &mut source.stream {
             Some(stream) => stream,
             None => {
-                if source.job.progress().bytes_total > LARGE_QUERY_BYTES && source.job.holds_rows()
-                {
-                    _turn = self.wait(Arc::clone(&self.service.admission).acquire_owned())?.ok();
+                if let Some(queue) = self.service.admission.queue(&source.job) {
+                    _turn = self.wait(queue)?;
                 }
                 let _runtime = self.session.service.workers.enter();
                 source.stream.insert(source.job.stream()?)

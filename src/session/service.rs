@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use tokio::runtime::Runtime;
-use tokio::sync::Semaphore;
 
 use super::Registry;
+use super::admission::Admission;
 use crate::error::Result;
 use crate::plan::Engine;
 use crate::settings::{Settings, local_zone};
@@ -17,9 +17,6 @@ use crate::warehouse::{Boundary, Janitor, Staging, Warehouse};
 /// The stack of any thread that parses, plans or runs a query, all of which recurse. Only the
 /// part that is used takes memory.
 pub const STACK_BYTES: usize = 128 << 20;
-
-/// The share of the memory limit that earns one more large query the right to run.
-const BYTES_PER_LARGE_QUERY: usize = 512 << 20;
 
 pub struct ServiceOptions {
     pub warehouse: PathBuf,
@@ -61,8 +58,7 @@ pub struct Service {
     pub(super) boundary: Arc<Boundary>,
     pub(super) engine: Engine,
     pub(super) workers: Runtime,
-    /// Large queries wait here, so that those that run have memory enough.
-    pub(super) admission: Arc<Semaphore>,
+    pub(super) admission: Admission,
     _spills: Arc<Staging>,
     /// Last, so that its final sweep comes after everything else has let go.
     pub(super) janitor: Janitor,
@@ -98,9 +94,7 @@ impl Service {
             boundary: Arc::new(boundary),
             engine: Engine::new(threads, memory_limit, spills.path().to_owned())?,
             workers,
-            admission: Arc::new(Semaphore::new(
-                (memory_limit / BYTES_PER_LARGE_QUERY).clamp(1, 2 * threads),
-            )),
+            admission: Admission::new(memory_limit, threads),
             _spills: spills,
             janitor: Janitor::start(Arc::clone(&warehouse))?,
             warehouse,
