@@ -1,4 +1,4 @@
-//! Mathematics.
+//! Mathematics. Java takes its arc functions from fdlibm, which `libm` matches to the last bit.
 
 use std::f64::consts;
 
@@ -37,9 +37,9 @@ family!("Mathematics", Scalar {
     "cos", "cos(x)", "The cosine." => |call| real(call, f64::cos);
     "tan", "tan(x)", "The tangent." => |call| real(call, f64::tan);
     "cot", "cot(x)", "The cotangent." => |call| real(call, |x| x.tan().recip());
-    "asin", "asin(x)", "The arc sine; NULL unless x is from -1 to 1." => |call| arc(call, f64::asin);
-    "acos", "acos(x)", "The arc cosine, likewise." => |call| arc(call, f64::acos);
-    "atan", "atan(x)", "The arc tangent." => |call| real(call, f64::atan);
+    "asin", "asin(x)", "The arc sine; NULL unless x is from -1 to 1." => |call| arc(call, libm::asin);
+    "acos", "acos(x)", "The arc cosine, likewise." => |call| arc(call, libm::acos);
+    "atan", "atan(x)", "The arc tangent." => |call| real(call, libm::atan);
     "atan2", "atan2(y, x)", "The angle of the point (x, y)."
         => |call| call.takes(&[Double, Double])?.double(|row| row.double(0).atan2(row.double(1)));
     "degrees", "degrees(x)", "Radians as degrees." => |call| real(call, |x| x * 180.0 / consts::PI);
