@@ -68,11 +68,7 @@ impl Binder<'_> {
                         Some(output) => output.column.reference(),
                         None => self.key_column(&key.expr)?,
                     };
-                bound.push(SortKey {
-                    value,
-                    ascending: key.ascending,
-                    nulls_first: key.nulls_first,
-                });
+                bound.push(self.sort_key(value, key));
             }
             Ok(bound.into_iter().unique_by(|key| key.value.expr.clone()).collect())
         };
@@ -96,14 +92,14 @@ impl Binder<'_> {
 
     /// The keys of an ORDER BY inside a call or a window.
     pub fn sort_keys(&mut self, keys: &[OrderKey]) -> Result<Vec<SortKey>> {
-        let key = |key: &OrderKey| {
-            Ok(SortKey {
-                value: self.expr(&key.expr)?,
-                ascending: key.ascending,
-                nulls_first: key.nulls_first,
-            })
-        };
-        keys.iter().map(key).collect()
+        keys.iter().map(|key| self.expr(&key.expr).map(|value| self.sort_key(value, key))).collect()
+    }
+
+    /// NULL is the smallest value, or with `hive.default.nulls.last` the largest.
+    fn sort_key(&self, value: Typed, key: &OrderKey) -> SortKey {
+        let is_largest = self.settings().flag("hive.default.nulls.last", false);
+        let nulls_first = key.nulls_first.unwrap_or(key.ascending != is_largest);
+        SortKey { value, ascending: key.ascending, nulls_first }
     }
 
     fn row_count(&mut self, count: Option<&ast::Expr>) -> Result<Option<i64>> {

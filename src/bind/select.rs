@@ -115,6 +115,7 @@ impl Binder<'_> {
 
     /// The select list with each `*` spelled out, and the names of its columns.
     fn items(&self, select: &Select) -> Result<Vec<(String, Term)>> {
+        let prefix = self.settings().get("hive.autogen.columnalias.prefix.label").unwrap_or("_c");
         let mut items: Vec<(String, Term)> = Vec::new();
         for item in &select.items {
             if let Some(columns) = self.expand_star(&item.expr)? {
@@ -134,7 +135,7 @@ impl Binder<'_> {
                 (None, _) => self.column_name(&item.expr),
             };
             items.push((
-                name.unwrap_or_else(|| format!("_c{}", items.len())),
+                name.unwrap_or_else(|| format!("{prefix}{}", items.len())),
                 Term::Syntax(item.expr.clone()),
             ));
         }

@@ -124,7 +124,8 @@ pub struct GroupBy {
 pub struct OrderKey {
     pub expr: Expr,
     pub ascending: bool,
-    pub nulls_first: bool,
+    /// None unless NULLS FIRST or NULLS LAST is written.
+    pub nulls_first: Option<bool>,
 }
 
 /// What a FROM clause reads.

@@ -46,7 +46,7 @@ impl Parser<'_> {
         if self.eat("CLUSTER BY") {
             query.distribute_by = self.keys()?;
             let ascending =
-                |expr: &Expr| OrderKey { expr: expr.clone(), ascending: true, nulls_first: true };
+                |expr: &Expr| OrderKey { expr: expr.clone(), ascending: true, nulls_first: None };
             query.sort_by = query.distribute_by.iter().map(ascending).collect();
         } else {
             query.distribute_by = self.after("DISTRIBUTE BY", Self::keys)?.unwrap_or_default();
@@ -294,8 +294,7 @@ impl Parser<'_> {
     fn order_key(&mut self) -> Result<Vec<OrderKey>> {
         let expr = self.expr()?;
         let ascending = self.choose(&[("ASC", true), ("DESC", false)]).unwrap_or(true);
-        let nulls_first =
-            self.choose(&[("NULLS FIRST", true), ("NULLS LAST", false)]).unwrap_or(ascending);
+        let nulls_first = self.choose(&[("NULLS FIRST", true), ("NULLS LAST", false)]);
         Ok(unpack(expr).into_iter().map(|expr| OrderKey { expr, ascending, nulls_first }).collect())
     }
 

@@ -171,15 +171,16 @@ impl Cursor<'_> {
         Some(Civil { year, month: self.after(b'-', 2)?, day: self.after(b'-', 2)? }.days())
     }
 
-    /// An optional fraction of a second, in nanoseconds.
+    /// An optional fraction of a second, in nanoseconds. Finer digits are cut off.
     #[inline]
     fn fraction(&mut self) -> Option<i128> {
         if self.take(b'.').is_none() {
             return Some(0);
         }
         let before = self.0.len();
-        let digits = self.number(9)?;
-        Some(i128::from(digits) * power(9 - (before - self.0.len()) as u8))
+        let nanos = i128::from(self.number(9)?) * power(9 - (before - self.0.len()) as u8);
+        while self.number(1).is_some() {}
+        Some(nanos)
     }
 
     /// A date, then a time if one follows.

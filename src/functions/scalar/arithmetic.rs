@@ -196,10 +196,13 @@ fn remainder(call: Call, is_positive: bool) -> Result<Typed> {
     let (call, ty) = numbers(call)?;
     let context = call.context;
     let result = if ty.is_integer() {
+        // `GenericUDFPosMod` computes (a % b + b) % b, and lets the sum overflow.
+        let is_long = ty == Type::BigInt;
+        let wrap = move |sum: i64| if is_long { sum } else { i64::from(sum as i32) };
         call.convert_from(0, &Type::BigInt)?.bigint(move |row| {
             let b = Some(row.bigint(1)).filter(|b| *b != 0)?;
             let rest = row.bigint(0).wrapping_rem(b);
-            Some(if is_positive && rest != 0 && (rest < 0) != (b < 0) { rest + b } else { rest })
+            Some(if is_positive { wrap(rest.wrapping_add(b)).wrapping_rem(b) } else { rest })
         })?
     } else if let Type::Decimal(..) = ty {
         return decimal_remainder(call, is_positive);

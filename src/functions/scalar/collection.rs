@@ -214,7 +214,10 @@ fn map_side(call: Call, side: &str) -> Result<Typed> {
         Type::Void => return constant::null(Type::array(Type::String)),
         _ => return Err(call.mismatch()),
     };
-    field(Typed::new(call.args.remove(0).expr, entries), side)
+    let values = field(Typed::new(call.args.remove(0).expr, entries), side)?;
+    // `GenericUDFMapKeys` gives an empty array for a NULL map.
+    let none = super::conversion::cast(call.apply("array", [])?, &values.ty, call.context)?;
+    call.apply("coalesce", [values, none])
 }
 
 /// Finds, for a row, the first of `candidates` in its list that equals argument 1.
