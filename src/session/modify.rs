@@ -65,8 +65,7 @@ impl Run<'_> {
     /// A field that was read as NULL because it does not parse would be written back as NULL.
     fn refuse_lossy_rewrite(&self, table: &Table) -> Result<()> {
         let name = table.qualified_name();
-        let mut warnings = self.job.iter().flat_map(|job| job.warnings());
-        match warnings.find(|warning| warning.contains(&name)) {
+        match self.job.iter().flat_map(|job| job.warnings()).next() {
             Some(warning) => Err(error!(DataException, "rewriting the files of {name} would lose data: {warning}")
                 .hint("Correct the files or the table's definition, or use INSERT OVERWRITE to accept the loss.")),
             None => Ok(()),
