@@ -5,7 +5,7 @@ use chrono::{DateTime, TimeZone};
 use crate::bail;
 use crate::error::Result;
 use crate::types::calendar::{
-    Civil, NANOS_PER_SECOND, SECONDS_PER_DAY, Zone, midnight, split_seconds, weekday,
+    Civil, NANOS_PER_SECOND, SECONDS_PER_DAY, Zone, day_of, midnight, split_seconds, weekday,
 };
 use crate::types::print;
 
@@ -97,55 +97,28 @@ impl DatePattern {
         let (seconds, nanos) = split_seconds(local);
         let (days, clock) =
             (seconds.div_euclid(SECONDS_PER_DAY), seconds.rem_euclid(SECONDS_PER_DAY));
-        let (date, hour) = (Civil::from_days(days), clock / 3600);
-        // A week belongs to the year of its Saturday.
-        let week_year = || Civil::from_days(week_start(days) + 6).year;
-        let weeks_since = |first: i64| (week_start(days) - week_start(first)) / 7 + 1;
+        let date = Civil::from_days(days);
         for part in &self.0 {
-            let (letter, width) = match part {
-                Part::Literal(text) => {
-                    match text.as_bytes() {
-                        [byte] => out.push(*byte),
-                        bytes => out.extend_from_slice(bytes),
-                    }
-                    continue;
+            match *part {
+                Part::Literal(ref text) => match text.as_bytes() {
+                    [byte] => out.push(*byte),
+                    bytes => out.extend_from_slice(bytes),
+                },
+                Part::Name(letter, width) => write_name(letter, width, local, zone, out),
+                Part::Number(letter, width) => {
+                    let number = match letter {
+                        b'y' if width != 2 && date.year > 0 => date.year,
+                        b'M' | b'L' => date.month,
+                        b'd' => date.day,
+                        b'H' => clock / 3600,
+                        b'm' => clock / 60 % 60,
+                        b's' => clock % 60,
+                        b'S' => i64::from(nanos / 1_000_000),
+                        _ => rare_number(letter, width, days, clock / 3600),
+                    };
+                    print::padded(number, width, out);
                 }
-                Part::Number(letter, width) | Part::Name(letter, width) => (*letter, *width),
-            };
-            if let Part::Name(..) = part {
-                let name = |name: &'static str| if width < 4 { &name[..3] } else { name };
-                let text = match letter {
-                    b'M' | b'L' => name(MONTHS[date.month as usize - 1]),
-                    b'E' => name(WEEKDAYS[weekday(days) as usize - 1]),
-                    b'G' => ["BC", "AD"][usize::from(date.year > 0)],
-                    b'a' => ["AM", "PM"][usize::from(hour >= 12)],
-                    _ => &zone_text(letter, width, zone, split_seconds(zone.to_instant(local)).0),
-                };
-                out.extend_from_slice(text.as_bytes());
-                continue;
             }
-            let number = match letter {
-                b'y' | b'Y' => {
-                    let year = if letter == b'y' { date.year } else { week_year() };
-                    let of_era = if year > 0 { year } else { 1 - year };
-                    if width == 2 { of_era % 100 } else { of_era }
-                }
-                b'M' | b'L' => date.month,
-                b'd' => date.day,
-                b'H' => hour,
-                b'm' => clock / 60 % 60,
-                b's' => clock % 60,
-                b'S' => i64::from(nanos / 1_000_000),
-                b'k' => (hour + 23) % 24 + 1,
-                b'K' => hour % 12,
-                b'h' => (hour + 11) % 12 + 1,
-                b'w' => weeks_since(new_year(week_year())),
-                b'W' => weeks_since(days - date.day + 1),
-                b'D' => days - new_year(date.year) + 1,
-                b'F' => (date.day + 6) / 7,
-                _ => weekday(days),
-            };
-            print::padded(number, width, out);
         }
     }
 
@@ -181,6 +154,44 @@ impl DatePattern {
         }
         Some((fields.local(), fields.zone, text))
     }
+}
+
+/// Kept out of line, or the compiler would work all of these out for every pattern.
+#[inline(never)]
+fn rare_number(letter: u8, width: usize, days: i64, hour: i64) -> i64 {
+    let date = Civil::from_days(days);
+    // A week belongs to the year of its Saturday.
+    let week_year = || Civil::from_days(week_start(days) + 6).year;
+    let weeks_since = |first: i64| (week_start(days) - week_start(first)) / 7 + 1;
+    match letter {
+        b'y' | b'Y' => {
+            let year = if letter == b'y' { date.year } else { week_year() };
+            let of_era = if year > 0 { year } else { 1 - year };
+            if width == 2 { of_era % 100 } else { of_era }
+        }
+        b'k' => (hour + 23) % 24 + 1,
+        b'K' => hour % 12,
+        b'h' => (hour + 11) % 12 + 1,
+        b'w' => weeks_since(new_year(week_year())),
+        b'W' => weeks_since(days - date.day + 1),
+        b'D' => days - new_year(date.year) + 1,
+        b'F' => (date.day + 6) / 7,
+        _ => weekday(days),
+    }
+}
+
+#[inline(never)]
+fn write_name(letter: u8, width: usize, local: i128, zone: Zone, out: &mut Vec<u8>) {
+    let days = day_of(local);
+    let name = |name: &'static str| if width < 4 { &name[..3] } else { name };
+    let text = match letter {
+        b'M' | b'L' => name(MONTHS[Civil::from_days(days).month as usize - 1]),
+        b'E' => name(WEEKDAYS[weekday(days) as usize - 1]),
+        b'G' => ["BC", "AD"][usize::from(Civil::from_days(days).year > 0)],
+        b'a' => ["AM", "PM"][usize::from(local - midnight(days) >= 12 * 3600 * NANOS_PER_SECOND)],
+        _ => &zone_text(letter, width, zone, split_seconds(zone.to_instant(local)).0),
+    };
+    out.extend_from_slice(text.as_bytes());
 }
 
 /// A two-digit year lies in the century that began 80 years ago.

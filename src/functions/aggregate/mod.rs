@@ -3,6 +3,7 @@
 mod collect;
 mod decimal_sum;
 mod distinct;
+mod extreme;
 mod groups;
 mod histogram;
 mod ngrams;
@@ -104,7 +105,7 @@ family!("Aggregates", Aggregate {
     "sum", "sum(x)", "The sum: BIGINT for integers, DECIMAL with ten more digits, else DOUBLE. Aggregates skip NULL." => sum;
     "avg", "avg(x)", "The mean: DECIMAL with four more digits of scale, else DOUBLE." => avg;
     "min", "min(x)", "The smallest value." => minimum;
-    "max", "max(x)", "The largest value." => |call| extreme(call, min_max::max_udaf());
+    "max", "max(x)", "The largest value." => |call| extreme(call, true);
     "group_first", "group_first(x)", "x of the group's first row in the subquery's order, NULL included."
         => |call| Ok(collect("group_first", call.arity(1..=1)?.arg(0), Keep::First, true));
     "collect_list", "collect_list(x)", "The values, as an array in the subquery's order."
@@ -154,8 +155,8 @@ family!("Aggregates", Aggregate {
     };
     "any_value", "any_value(x)", "Some value that is not NULL."
         => |call| Ok(collect("any_value", call.arity(1..=1)?.arg(0), Keep::First, false));
-    "bool_and" | "every", "bool_and(test)", "Whether all are true." => |call| extreme(call.takes(&[Type::Boolean])?, min_max::min_udaf());
-    "bool_or", "bool_or(test)", "Whether any is true." => |call| extreme(call.takes(&[Type::Boolean])?, min_max::max_udaf());
+    "bool_and" | "every", "bool_and(test)", "Whether all are true." => |call| extreme(call.takes(&[Type::Boolean])?, false);
+    "bool_or", "bool_or(test)", "Whether any is true." => |call| extreme(call.takes(&[Type::Boolean])?, true);
     "bit_and", "bit_and(n)", "The bitwise AND." => |call| bits(call, bit_and_or_xor::bit_and_udaf());
     "bit_or", "bit_or(n)", "The bitwise OR." => |call| bits(call, bit_and_or_xor::bit_or_udaf());
 });
@@ -205,7 +206,15 @@ fn avg(call: Call) -> Result<Aggregate> {
     })
 }
 
-fn extreme(call: Call, function: Arc<AggregateUDF>) -> Result<Aggregate> {
+fn extreme(call: Call, greatest: bool) -> Result<Aggregate> {
+    if call.ty(0).is_nested() {
+        return Ok(extreme::nested(call.arity(1..=1)?.arg(0), greatest));
+    }
+    of_own_type(call, if greatest { min_max::max_udaf() } else { min_max::min_udaf() })
+}
+
+/// An aggregate whose result has its argument's type.
+fn of_own_type(call: Call, function: Arc<AggregateUDF>) -> Result<Aggregate> {
     let ty = if *call.ty(0) == Type::Void { Type::String } else { call.ty(0).clone() };
     Ok(Aggregate::new(function, call.takes(std::slice::from_ref(&ty))?.args, ty))
 }
@@ -213,17 +222,17 @@ fn extreme(call: Call, function: Arc<AggregateUDF>) -> Result<Aggregate> {
 /// Inside a struct or an array, `GenericUDAFMin` takes NULL for the largest value.
 fn minimum(call: Call) -> Result<Aggregate> {
     if !call.ty(0).is_nested() {
-        return extreme(call, min_max::min_udaf());
+        return extreme(call, false);
     }
     let call = call.arity(1..=1)?;
     let keyed =
         structure(["key", "value"], vec![distinct::row_key(vec![call.arg(0)]), call.arg(0)]);
     let keyed = call.apply("when", [call.apply("isnotnull", [call.arg(0)])?, keyed])?;
-    extreme(call.step(vec![keyed]), min_max::min_udaf())?.then(|least| field_at(least, 1))
+    extreme(call.step(vec![keyed]), false)?.then(|least| field_at(least, 1))
 }
 
 fn bits(call: Call, function: Arc<AggregateUDF>) -> Result<Aggregate> {
-    extreme(call.require(|call| call.ty(0).is_integer())?, function)
+    of_own_type(call.require(|call| call.ty(0).is_integer())?, function)
 }
 
 fn statistic(call: Call, arity: usize, function: Arc<AggregateUDF>) -> Result<Aggregate> {

@@ -1,0 +1,83 @@
+//! The least or greatest nested value, which DataFusion's own functions cannot always compare.
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::compute::SortOptions;
+use arrow::row::{OwnedRow, RowConverter, SortField};
+
+use super::Aggregate;
+use super::groups::{Groups, udaf};
+use crate::error::Result;
+use crate::types::{Type, Typed};
+
+pub fn nested(value: Typed, greatest: bool) -> Aggregate {
+    let ty = value.ty.clone();
+    let empty = Extremes { ty: ty.clone(), greatest, best: Vec::new(), bytes: 0 };
+    let name = if greatest { "max_nested" } else { "min_nested" };
+    Aggregate::new(
+        udaf(name, ty.clone(), vec![ty.storage()], 0, move || Box::new(empty.clone())),
+        vec![value],
+        ty,
+    )
+}
+
+#[derive(Clone)]
+struct Extremes {
+    ty: Type,
+    greatest: bool,
+    /// Each group's value so far, encoded so that the better one has the smaller bytes.
+    best: Vec<Option<OwnedRow>>,
+    bytes: usize,
+}
+
+impl Extremes {
+    fn converter(&self) -> Result<RowConverter> {
+        let options = SortOptions { descending: self.greatest, nulls_first: !self.greatest };
+        Ok(RowConverter::new(vec![SortField::new_with_options(self.ty.storage(), options)])?)
+    }
+}
+
+impl Groups for Extremes {
+    fn resize(&mut self, count: usize) {
+        self.best.resize(count, None);
+    }
+
+    fn update(&mut self, values: &[ArrayRef], groups: &[usize]) -> Result<()> {
+        let rows = self.converter()?.convert_columns(values)?;
+        for (at, group) in groups.iter().enumerate().filter(|(at, _)| values[0].is_valid(*at)) {
+            let (row, best) = (rows.row(at), &mut self.best[*group]);
+            if best.as_ref().is_none_or(|best| row < best.row()) {
+                self.bytes += row.data().len();
+                self.bytes -= best.replace(row.owned()).map_or(0, |old| old.row().data().len());
+            }
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, states: &[ArrayRef], groups: &[usize]) -> Result<()> {
+        self.update(states, groups)
+    }
+
+    fn state(&self, count: usize) -> Result<Vec<ArrayRef>> {
+        let converter = self.converter()?;
+        let null = converter.convert_columns(&[new_null_array(&self.ty.storage(), 1)])?;
+        let parser = converter.parser();
+        let rows = self.best[..count]
+            .iter()
+            .map(|best| parser.parse(best.as_ref().map_or(null.row(0), OwnedRow::row).data()));
+        Ok(converter.convert_rows(rows)?)
+    }
+
+    fn result(&self, count: usize) -> Result<ArrayRef> {
+        Ok(self.state(count)?.remove(0))
+    }
+
+    fn forget(&mut self, count: usize) -> Result<()> {
+        self.bytes -=
+            self.best.drain(..count).flatten().map(|old| old.row().data().len()).sum::<usize>();
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(self.best.as_slice()) + self.bytes
+    }
+}
