@@ -195,6 +195,8 @@ fn oversized_messages_and_plaintext_before_tls_are_refused() {
 
     let mut raw = Raw::log_in(&server);
     raw.socket.write_all(b"Q\x3f\0\0\0").unwrap();
+    // The client can go on sending, and then still reads the reason.
+    raw.socket.write_all(&vec![b' '; 20 << 20]).unwrap();
     assert_eq!(raw.transcript(), "E(54000)");
 
     let mut raw = Raw::open(&server);

@@ -85,7 +85,7 @@ pub fn start(arguments: ServeArguments, level: Level) -> Result<Started> {
         tls: config.tls,
         password: environment(PASSWORD_VARIABLE),
         max_connections: config.max_connections.unwrap_or(1000),
-        login_timeout: config.login_timeout.map_or(Duration::from_secs(10), |time| time.0),
+        login_timeout: config.login_timeout.map_or(Duration::from_secs(30), |time| time.0),
         shutdown_timeout: config.shutdown_timeout.map_or(Duration::from_secs(30), |time| time.0),
     };
     Ok(Started { server: Server::bind(Arc::clone(&service), options)?, service, log })

@@ -23,6 +23,7 @@ const FLUSH_BYTES: usize = 64 << 10;
 const READ_AHEAD_BYTES: usize = 1 << 20;
 /// How often a blocked write looks whether its session has been terminated.
 const WRITE_PATIENCE: Duration = Duration::from_millis(100);
+const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Channel {
     socket: Arc<TcpStream>,
@@ -188,6 +189,15 @@ impl Channel {
             let _ = tls.write_tls(&mut &*self.socket);
         }
         let _ = self.socket.shutdown(std::net::Shutdown::Write);
+    }
+
+    /// Discards input for a while. Closing with input unread would reset the connection, and a
+    /// client in the middle of a long message would never see why it was refused.
+    pub fn linger(&mut self) {
+        self.deadline = Some(Instant::now() + LINGER);
+        while self.fill(1).is_ok() {
+            self.input.clear();
+        }
     }
 }
 

@@ -57,7 +57,10 @@ pub fn serve(socket: TcpStream, server: &Shared) {
     let address = socket.peer_addr().map(|address| address.to_string()).unwrap_or_default();
     let Ok(channel) = Channel::new(socket) else { return };
     let mut peer = Peer::new(channel);
-    if let Err(error) = converse(&mut peer, server) {
+    let outcome = converse(&mut peer, server);
+    let is_oversized =
+        outcome.as_ref().is_err_and(|error| error.code() == Code::ProgramLimitExceeded);
+    if let Err(error) = outcome {
         let error = peer
             .channel
             .backend
@@ -77,6 +80,9 @@ pub fn serve(socket: TcpStream, server: &Shared) {
         }
     }
     peer.channel.close();
+    if is_oversized {
+        peer.channel.linger();
+    }
 }
 
 fn converse(peer: &mut Peer, server: &Shared) -> Result<()> {
