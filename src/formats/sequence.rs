@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::cursor::{Cursor, length, write_text, write_vlong};
 use super::damage::check_signature;
-use super::synced::{MARKER_AHEAD, Marker, SyncedFile, codec_and_metadata, unpack};
+use super::synced::{MARKER_AHEAD, Marker, SyncedFile, read_codec, unpack};
 use super::{Codec, OpenFile, Output};
 use crate::bail;
 use crate::error::Result;
@@ -37,7 +37,7 @@ impl SequenceReader {
             let (_, _key_class, class) =
                 (bytes.take(SIGNATURE.len())?, bytes.text()?, bytes.text()?.to_vec());
             let [is_compressed, has_blocks] = bytes.array()?.map(|flag| flag != 0);
-            Ok((class, has_blocks, codec_and_metadata(bytes, is_compressed)?.0))
+            Ok((class, has_blocks, read_codec(bytes, is_compressed)?))
         })?;
         if class != TEXT && class != BYTES {
             bail!(

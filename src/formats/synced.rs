@@ -150,16 +150,15 @@ impl SyncedFile {
     }
 }
 
-/// Reads the name of a Hadoop file's codec, if `is_compressed`, and the pairs of its metadata.
-pub fn codec_and_metadata<'a>(
-    bytes: &mut Cursor<'a>,
-    is_compressed: bool,
-) -> Result<(Option<Codec>, Vec<[&'a [u8]; 2]>)> {
+/// Reads the name of a Hadoop file's codec, if `is_compressed`, and skips the metadata after it.
+pub fn read_codec(bytes: &mut Cursor, is_compressed: bool) -> Result<Option<Codec>> {
     let codec = is_compressed
         .then(|| Codec::of_class(&String::from_utf8_lossy(bytes.text()?)))
         .transpose()?;
-    let pairs = (0..i32::from_be_bytes(bytes.array()?)).map(|_| Ok([bytes.text()?, bytes.text()?]));
-    Ok((codec, pairs.collect::<Result<_>>()?))
+    for _ in 0..i32::from_be_bytes(bytes.array()?) {
+        let _pair = (bytes.text()?, bytes.text()?);
+    }
+    Ok(codec)
 }
 
 /// Replaces the contents of `out` with `bytes`, decompressed if there is a codec.

@@ -269,7 +269,10 @@ impl<T> Compiled<T> {
     /// As [`with`](Self::with), for a `body` that writes a value and cannot fail.
     #[inline]
     pub fn write(&self, row: Row, body: impl FnOnce(&T)) -> Result<Option<()>> {
-        self.with(row, |pattern| Ok(Some(pattern).map(body)))
+        self.with(row, |pattern| {
+            body(pattern);
+            Ok(Some(()))
+        })
     }
 
     fn cached(&self, source: &str) -> Result<Arc<T>> {

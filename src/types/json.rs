@@ -66,8 +66,12 @@ impl<'a> Scanner<'a> {
 
     /// Visits the keys, still in their quotes, and the values of the object at hand.
     #[inline]
-    pub fn members(&mut self, visit: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
-        object_end(self.text, self.at, 0, visit).map(|end| self.at = end)
+    pub fn members(&mut self, mut visit: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
+        let text = self.text;
+        let member = |key, first, start| {
+            value_end(text, first, start, 0).inspect(|end| visit(key, &text[start..*end]))
+        };
+        object_end(text, self.at, member).map(|end| self.at = end)
     }
 
     /// Visits the elements of the array at hand.
@@ -75,26 +79,49 @@ impl<'a> Scanner<'a> {
         array_end(self.text, self.at, 0, visit).map(drop)
     }
 
-    /// The last value that the object at hand gives `name`, if any.
-    pub fn member(mut self, name: &str) -> Option<Option<&'a [u8]>> {
-        let (name, mut found) = (name.as_bytes(), None);
-        self.members(|key, value| {
-            let written = &key[1..key.len() - 1];
-            // Only a key that agrees up to an escape needs decoding.
-            let same = written.iter().zip(name).take_while(|(a, b)| a == b && **a != b'\\').count();
-            let is_match = match written.get(same) {
-                None => same == name.len(),
-                Some(b'\\') => {
-                    let mut plain = Vec::new();
-                    unescape(key, &mut plain).is_some() && plain == name
-                }
-                Some(_) => false,
-            };
-            if is_match {
-                found = Some(value);
-            }
-        })?;
-        Some(found)
+    /// Follows `keys` through the object at hand and those inside it, in the pass that checks it.
+    /// Gives the value at which that ends, if any, and how many keys led there. The last of equal
+    /// keys counts.
+    pub fn follow(self, keys: &[String]) -> Option<Option<(&'a [u8], usize)>> {
+        let mut found = None;
+        follow(self.text, self.at, keys, 0, &mut found).map(|_| found)
+    }
+}
+
+fn follow<'a>(
+    text: &'a [u8],
+    open: usize,
+    keys: &[String],
+    depth: u32,
+    found: &mut Option<(&'a [u8], usize)>,
+) -> Option<usize> {
+    let (name, followed) = (keys.get(depth as usize)?.as_bytes(), depth as usize + 1);
+    object_end(text, open, |key, first, start| {
+        if !names(key, name) {
+            return value_end(text, first, start, depth);
+        }
+        *found = None;
+        if first == b'{' && followed < keys.len() && depth < DEEPEST {
+            return follow(text, start, keys, depth + 1, found);
+        }
+        value_end(text, first, start, depth)
+            .inspect(|end| *found = Some((&text[start..*end], followed)))
+    })
+}
+
+/// Whether a key, in its quotes, stands for `name`.
+#[inline(always)]
+fn names(key: &[u8], name: &[u8]) -> bool {
+    let written = &key[1..key.len() - 1];
+    // Only a key that agrees up to an escape needs decoding.
+    let same = written.iter().zip(name).take_while(|(a, b)| a == b && **a != b'\\').count();
+    match written.get(same) {
+        None => same == name.len(),
+        Some(b'\\') => {
+            let mut plain = Vec::new();
+            unescape(key, &mut plain).is_some() && plain == name
+        }
+        Some(_) => false,
     }
 }
 
@@ -125,7 +152,9 @@ fn value_end(text: &[u8], first: u8, at: usize, depth: u32) -> Option<usize> {
 fn other_end(text: &[u8], first: u8, at: usize, depth: u32) -> Option<usize> {
     let word = |word: &[u8]| text[at..].starts_with(word).then_some(at + word.len());
     match first {
-        b'{' if depth < DEEPEST => object_end(text, at, depth + 1, |_, _| ()),
+        b'{' if depth < DEEPEST => {
+            object_end(text, at, |_, first, start| value_end(text, first, start, depth + 1))
+        }
         b'[' if depth < DEEPEST => array_end(text, at, depth + 1, |_| ()),
         b't' => word(b"true"),
         b'f' => word(b"false"),
@@ -197,19 +226,18 @@ fn items_end(
     }
 }
 
+/// `member` takes each key, and the first byte and the place of its value, and gives that one's end.
 #[inline(always)]
 fn object_end<'a>(
     text: &'a [u8],
     open: usize,
-    depth: u32,
-    mut visit: impl FnMut(&'a [u8], &'a [u8]),
+    mut member: impl FnMut(&'a [u8], u8, usize) -> Option<usize>,
 ) -> Option<usize> {
     items_end(text, open, b'}', |first, key| {
         let key_end = string_end(text, key).filter(|_| first == b'"')?;
         let (b':', colon) = next(text, key_end)? else { return None };
         let (first, start) = next(text, colon + 1)?;
-        value_end(text, first, start, depth)
-            .inspect(|end| visit(&text[key..key_end], &text[start..*end]))
+        member(&text[key..key_end], first, start)
     })
 }
 

@@ -2,7 +2,7 @@
 //! value, and its check for UTF-8 goes value by value.
 
 use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray};
-use arrow::buffer::Buffer;
+use arrow::buffer::{Buffer, NullBuffer};
 
 use super::raw_bytes::{self, HIGH_BITS};
 use crate::bail;
@@ -15,7 +15,19 @@ pub struct ViewBuilder {
     nulls: NullBufferBuilder,
     /// The bits of all short values together.
     short_bits: u128,
+    /// Whether every value is known to be UTF-8.
+    is_checked: bool,
 }
+
+/// For each length of a short value, and then for any long one, the bytes that its view holds.
+const MASKS: [u128; 14] = {
+    let (mut masks, mut length) = ([u32::MAX as u128; 14], 0);
+    while length <= MAX_INLINE_VIEW_LEN as usize {
+        masks[length] = (1 << (8 * length)) - 1;
+        length += 1;
+    }
+    masks
+};
 
 /// Up to 16 bytes as a little-endian number. Two loads that overlap spare a call to `memcpy`.
 #[inline]
@@ -44,7 +56,39 @@ impl ViewBuilder {
             data: Vec::new(),
             nulls: NullBufferBuilder::new(rows),
             short_bits: 0,
+            is_checked: false,
         }
+    }
+
+    /// The values that lie end to end in `bytes`. A NULL has the length 0.
+    pub fn packed(bytes: &[u8], lengths: &[u32], nulls: Option<&NullBuffer>) -> Result<Self> {
+        let total: u64 = lengths.iter().map(|length| u64::from(*length)).sum();
+        if total != bytes.len() as u64 || nulls.is_some_and(|nulls| nulls.len() != lengths.len()) {
+            bail!(Internal, "the lengths of packed values do not add up");
+        }
+        // The padding lets every value be loaded in one piece, and cut to size without a branch.
+        let mut data = [bytes, &[0; 16]].concat();
+        let (mut start, mut splits_a_character) = (0, false);
+        let view = |&length: &u32| {
+            let word = data[start..].first_chunk().copied().map_or(0, u128::from_le_bytes);
+            splits_a_character |= word as u8 & 0xC0 == 0x80;
+            let offset = if length > MAX_INLINE_VIEW_LEN { start as u128 } else { 0 };
+            start += length as usize;
+            offset << 96
+                | (word & MASKS[length.min(MAX_INLINE_VIEW_LEN + 1) as usize]) << 32
+                | u128::from(length)
+        };
+        let views = lengths.iter().map(view).collect();
+        let is_checked = !splits_a_character && simdutf8::basic::from_utf8(bytes).is_ok();
+        if lengths.iter().max() <= Some(&MAX_INLINE_VIEW_LEN) {
+            data = Vec::new();
+        }
+        let mut builder = Self { views, data, short_bits: HIGH_BITS, is_checked, ..Self::new(0) };
+        match nulls {
+            Some(nulls) => builder.nulls.append_buffer(nulls),
+            None => builder.nulls.append_n_non_nulls(lengths.len()),
+        }
+        Ok(builder)
     }
 
     pub fn count(&self) -> usize {
@@ -54,6 +98,7 @@ impl ViewBuilder {
     #[inline]
     pub fn push(&mut self, value: impl AsRef<[u8]>) {
         let value = value.as_ref();
+        self.is_checked = false;
         let view = if value.len() <= MAX_INLINE_VIEW_LEN as usize {
             let bits = load(value) << 32;
             self.short_bits |= bits;
@@ -91,7 +136,7 @@ impl ViewBuilder {
         }
         let buffers =
             if self.data.is_empty() { Vec::new() } else { vec![Buffer::from_vec(self.data)] };
-        // SAFETY: `push` made each view from the bytes that it holds or points to in `data`, and no
+        // SAFETY: each view was made from the bytes that it holds or points to in `data`, and no
         // length or offset has overflowed.
         Ok(unsafe {
             BinaryViewArray::new_unchecked(self.views.into(), buffers, self.nulls.finish())
@@ -99,12 +144,12 @@ impl ViewBuilder {
     }
 
     /// The values as text, in which each invalid byte has its stand-in.
-    #[expect(unsafe_code, reason = "ASCII is checked for the whole array at once")]
+    #[expect(unsafe_code, reason = "the whole array is checked at once")]
     pub fn into_text(self) -> Result<StringViewArray> {
-        let is_ascii = self.short_bits & HIGH_BITS == 0 && self.data.is_ascii();
+        let is_text = self.is_checked || (self.short_bits & HIGH_BITS == 0 && self.data.is_ascii());
         let values = self.into_binary()?;
-        // SAFETY: ASCII is UTF-8.
-        Ok(if is_ascii {
+        // SAFETY: the values were checked, or are ASCII.
+        Ok(if is_text {
             unsafe { values.to_string_view_unchecked() }
         } else {
             raw_bytes::decode_array(&values)

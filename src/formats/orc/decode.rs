@@ -82,8 +82,9 @@ fn spread_array(dense: ArrayRef, nulls: Option<&NullBuffer>) -> Result<ArrayRef>
 }
 
 fn total(lengths: &[i64]) -> Result<usize> {
-    let is_sane = lengths.iter().all(|length| (0..=i32::MAX.into()).contains(length));
-    length(if is_sane { lengths.iter().sum() } else { -1 })
+    let (bits, sum) =
+        lengths.iter().fold((0, 0_i64), |(bits, sum), next| (bits | next, sum.wrapping_add(*next)));
+    length(bits).and_then(|_| length(sum))
 }
 
 impl<'a> Stripe<'a> {
@@ -257,17 +258,9 @@ impl<'a> Stripe<'a> {
         let mut direct = move |count, nulls: Option<NullBuffer>| -> Result<ArrayRef> {
             let lengths = lengths.take(count)?;
             let total = total(&lengths)?;
-            let mut builder = ViewBuilder::new(nulls.as_ref().map_or(count, NullBuffer::len));
-            data.read(total, |bytes| {
-                let (mut bytes, mut lengths) = (bytes.take(total)?, lengths.into_iter());
-                let mut next = || bytes.split_off(..lengths.next()? as usize);
-                match &nulls {
-                    None => (0..count).for_each(|_| builder.push_option(next())),
-                    Some(nulls) => nulls.iter().for_each(|is_valid| {
-                        builder.push_option(is_valid.then(&mut next).flatten())
-                    }),
-                }
-                Ok(())
+            let lengths = spread(lengths.into_iter().map(|length| length as u32), nulls.as_ref());
+            let builder = data.read(total, |bytes| {
+                ViewBuilder::packed(bytes.take(total)?, &lengths, nulls.as_ref())
             })?;
             if ty == Type::Binary {
                 return Ok(Arc::new(builder.into_binary()?));

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use super::builder::Builder;
 use super::cursor::{Cursor, length};
 use super::damage::{check_signature, guarded};
-use super::synced::{SyncedFile, codec_and_metadata, unpack};
+use super::synced::{SyncedFile, read_codec, unpack};
 use super::text::{Delimiters, decoder};
 use super::{
     Batches, Codec, DataFile, FileFormat, FileWriter, OpenFile, Output, ReadRequest, WriteRequest,
@@ -48,7 +48,7 @@ impl FileFormat for RcFile {
                     let _classes = (bytes.text()?, bytes.text()?);
                 }
                 let flags = bytes.take(1 + usize::from(is_old))?;
-                Ok(codec_and_metadata(bytes, flags[0] != 0)?.0)
+                read_codec(bytes, flags[0] != 0)
             })?;
             let format = self.clone();
             Ok(move || {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, new_empty_array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::SortOptions;
 use arrow::datatypes::Schema;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
@@ -28,7 +27,7 @@ impl Aggregate {
             ("min" | "max" | "collect_set", _) => Ok(self),
             ("count", [value]) if !value.ty.is_nested() => Ok(Self { distinct: true, ..self }),
             ("count", _) => {
-                let key = row_key(args);
+                let key = Kernel::new("row_key", Type::Binary, Arc::new(row_keys)).call(args);
                 Ok(Self { distinct: true, ..Self::new(self.function, vec![key], self.ty) })
             }
             // Any other function runs afterwards, over each group's distinct rows.
@@ -51,16 +50,10 @@ impl Aggregate {
     }
 }
 
-/// Bytes that compare as the rows do, with nested NULLs last. NULL if any argument is.
-pub(super) fn row_key(args: Vec<Typed>) -> Typed {
-    Kernel::new("row_key", Type::Binary, Arc::new(row_keys)).call(args)
-}
-
+/// Bytes that are equal for equal rows, and NULL if any argument is.
 fn row_keys(batch: &Batch) -> Result<ArrayRef> {
     let columns = batch.arrays()?;
-    let fields = columns.iter().map(|column| {
-        SortField::new_with_options(column.data_type().clone(), SortOptions::new(false, false))
-    });
+    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
     let rows = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
     let is_valid = |row| batch.nulls.as_ref().is_none_or(|nulls: &NullBuffer| nulls.is_valid(row));
     let keys = rows.iter().enumerate().map(|(row, key)| is_valid(row).then(|| key.data()));

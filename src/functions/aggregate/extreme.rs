@@ -31,7 +31,8 @@ struct Extremes {
 
 impl Extremes {
     fn converter(&self) -> Result<RowConverter> {
-        let options = SortOptions { descending: self.greatest, nulls_first: !self.greatest };
+        // A NULL inside a value loses both ways (`GenericUDAFMin` and `GenericUDAFMax`).
+        let options = SortOptions { descending: self.greatest, nulls_first: false };
         Ok(RowConverter::new(vec![SortField::new_with_options(self.ty.storage(), options)])?)
     }
 }

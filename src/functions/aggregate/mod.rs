@@ -20,7 +20,6 @@ use datafusion::logical_expr::{AggregateUDF, Expr, lit};
 
 use super::call::Call;
 use super::registry::family;
-use super::scalar::collection::{field_at, structure};
 use super::{cast, constant};
 use crate::error::Result;
 use crate::types::{Column, Type, Typed};
@@ -104,7 +103,7 @@ family!("Aggregates", Aggregate {
     "count", "count(*), count([DISTINCT] a, ...)", "The number of rows, or of rows in which no argument is NULL." => count;
     "sum", "sum(x)", "The sum: BIGINT for integers, DECIMAL with ten more digits, else DOUBLE. Aggregates skip NULL." => sum;
     "avg", "avg(x)", "The mean: DECIMAL with four more digits of scale, else DOUBLE." => avg;
-    "min", "min(x)", "The smallest value." => minimum;
+    "min", "min(x)", "The smallest value." => |call| extreme(call, false);
     "max", "max(x)", "The largest value." => |call| extreme(call, true);
     "group_first", "group_first(x)", "x of the group's first row in the subquery's order, NULL included."
         => |call| Ok(collect("group_first", call.arity(1..=1)?.arg(0), Keep::First, true));
@@ -217,18 +216,6 @@ fn extreme(call: Call, greatest: bool) -> Result<Aggregate> {
 fn of_own_type(call: Call, function: Arc<AggregateUDF>) -> Result<Aggregate> {
     let ty = if *call.ty(0) == Type::Void { Type::String } else { call.ty(0).clone() };
     Ok(Aggregate::new(function, call.takes(std::slice::from_ref(&ty))?.args, ty))
-}
-
-/// Inside a struct or an array, `GenericUDAFMin` takes NULL for the largest value.
-fn minimum(call: Call) -> Result<Aggregate> {
-    if !call.ty(0).is_nested() {
-        return extreme(call, false);
-    }
-    let call = call.arity(1..=1)?;
-    let keyed =
-        structure(["key", "value"], vec![distinct::row_key(vec![call.arg(0)]), call.arg(0)]);
-    let keyed = call.apply("when", [call.apply("isnotnull", [call.arg(0)])?, keyed])?;
-    extreme(call.step(vec![keyed]), false)?.then(|least| field_at(least, 1))
 }
 
 fn bits(call: Call, function: Arc<AggregateUDF>) -> Result<Aggregate> {

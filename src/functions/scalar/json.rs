@@ -13,19 +13,24 @@ family!("JSON", Scalar {
 
 /// The value of the top-level key that is the call's second argument.
 pub fn member(call: Call) -> Result<Typed> {
-    extract(call, |key| Ok(Some(vec![Step::Member(key.to_owned())])))
+    extract(call, |key| Ok(Some(Path { steps: Vec::new(), keys: vec![key.to_owned()] })))
+}
+
+struct Path {
+    /// Empty for a plain key of `json_tuple`, which does not look into an array.
+    steps: Vec<Step>,
+    /// The keys that the path starts with.
+    keys: Vec<String>,
 }
 
 enum Step {
-    /// A key of an object.
-    Member(String),
     /// A key of an object, or of each object in an array.
     Key(String),
     Index(usize),
     Every,
 }
 
-fn parse_path(path: &str) -> Option<Vec<Step>> {
+fn parse_path(path: &str) -> Option<Path> {
     let mut rest = path.strip_prefix('$')?;
     let mut steps = Vec::new();
     while !rest.is_empty() {
@@ -42,65 +47,61 @@ fn parse_path(path: &str) -> Option<Vec<Step>> {
             rest = after;
         }
     }
-    Some(steps)
+    let keys = steps
+        .iter()
+        .map_while(|step| if let Step::Key(key) = step { Some(key.clone()) } else { None });
+    Some(Path { keys: keys.collect(), steps })
 }
 
-fn extract(call: Call, compile: fn(&str) -> Result<Option<Vec<Step>>>) -> Result<Typed> {
+fn extract(call: Call, compile: fn(&str) -> Result<Option<Path>>) -> Result<Typed> {
     let call = call.takes(&[Type::String, Type::String])?;
     let path = call.compile(1, compile)?;
-    call.kernel(Type::String, move |batch| {
-        let (mut found, mut spare) = (Vec::new(), Vec::new());
-        batch.bytes(&mut |row, out| {
-            path.with(row, |path| {
-                let json = row.text(0).as_bytes().trim_ascii_start();
-                Ok(path.as_ref().and_then(|path| select(json, path, &mut found, &mut spare, out)))
-            })
+    call.bytes(Type::String, move |row, out| {
+        path.with(row, |path| {
+            Ok(path.as_ref().and_then(|path| select(row.text(0).as_bytes(), path, out)))
         })
     })
 }
 
-/// Follows `path` as `UDFJson` does. `found` holds one value, or the elements of a list that the
-/// path has gathered.
-fn select<'a>(
-    json: &'a [u8],
-    path: &[Step],
-    found: &mut Vec<&'a [u8]>,
-    next: &mut Vec<&'a [u8]>,
-    out: &mut Vec<u8>,
-) -> Option<()> {
-    if !matches!(json.first()?, b'{' | b'[') {
-        return None;
+#[inline]
+fn select(json: &[u8], path: &Path, out: &mut Vec<u8>) -> Option<()> {
+    let json = json.trim_ascii_start();
+    let (value, followed) = match (json.first()?, path.keys.is_empty()) {
+        (b'{', false) => Scanner::new(json).follow(&path.keys)??,
+        (b'{' | b'[', true) => (Scanner::new(json).value()?, 0),
+        (b'[', false) if !path.steps.is_empty() => (Scanner::new(json).value()?, 0),
+        _ => return None,
+    };
+    match path.steps.get(followed..) {
+        Some(rest @ [_, ..]) => select_among(value, rest, out),
+        _ => write(value, out),
     }
-    found.clear();
-    // Looking for the first key reads, and so checks, the whole document.
-    let is_checked =
-        json[0] == b'{' && matches!(path.first(), Some(Step::Member(_) | Step::Key(_)));
-    found.push(if is_checked { json } else { Scanner::new(json).value()? });
-    let (mut is_list, mut in_brackets) = (false, false);
-    for step in path {
-        next.clear();
+}
+
+/// Follows steps through arrays as `UDFJson` does.
+fn select_among(value: &[u8], steps: &[Step], out: &mut Vec<u8>) -> Option<()> {
+    // One value, or the elements of a list that the path has gathered.
+    let (mut found, mut is_list, mut in_brackets) = (vec![value], false, false);
+    for step in steps {
+        let mut next = Vec::new();
         match step {
-            Step::Member(key) | Step::Key(key) => {
-                if let (Step::Key(_), false, [array @ [b'[', ..]]) =
-                    (step, is_list, found.as_slice())
-                {
+            Step::Key(key) => {
+                if let (false, [array @ [b'[', ..]]) = (is_list, found.as_slice()) {
                     Scanner::new(array).elements(|element| next.push(element))?;
-                    std::mem::swap(found, next);
-                    next.clear();
-                    is_list = true;
+                    (found, is_list) = (std::mem::take(&mut next), true);
                 }
                 for object in found.iter().filter(|value| value.starts_with(b"{")) {
-                    match Scanner::new(object).member(key)? {
-                        Some(array @ [b'[', ..]) if is_list => {
+                    match Scanner::new(object).follow(std::slice::from_ref(key))? {
+                        Some((array @ [b'[', ..], _)) if is_list => {
                             Scanner::new(array).elements(|element| next.push(element))?
                         }
-                        Some(b"null") | None => {}
-                        Some(value) => next.push(value),
+                        Some((b"null", _)) | None => {}
+                        Some((value, _)) => next.push(value),
                     }
                 }
             }
             Step::Index(index) if is_list && !in_brackets => next.extend(found.get(*index)),
-            Step::Every if is_list && !in_brackets => next.append(found),
+            Step::Every if is_list && !in_brackets => next = found,
             Step::Index(_) | Step::Every => {
                 for array in found.iter().filter(|value| value.starts_with(b"[")) {
                     let mut place = 0..;
@@ -111,23 +112,28 @@ fn select<'a>(
                 }
             }
         }
-        in_brackets = matches!(step, Step::Index(_) | Step::Every);
+        in_brackets = !matches!(step, Step::Key(_));
         is_list = if in_brackets { next.len() > 1 } else { is_list };
-        std::mem::swap(found, next);
+        found = next;
     }
-    match (found.as_slice(), is_list) {
-        ([] | [b"null"], _) => return None,
-        ([text @ [b'"', ..]], false) => unescape(text, out)?,
-        ([value], false) => compact(value, out)?,
-        (values, _) => {
-            for (index, value) in values.iter().enumerate() {
-                out.push(if index == 0 { b'[' } else { b',' });
-                compact(value, out)?;
-            }
-            out.push(b']');
-        }
+    if found.is_empty() || !is_list {
+        return write(found.first()?, out);
     }
+    for (index, value) in found.iter().enumerate() {
+        out.push(if index == 0 { b'[' } else { b',' });
+        compact(value, out)?;
+    }
+    out.push(b']');
     Some(())
+}
+
+#[inline]
+fn write(value: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    match value {
+        b"null" => None,
+        [b'"', ..] => unescape(value, out),
+        _ => compact(value, out),
+    }
 }
 
 /// Appends a valid value as Jackson writes it: without spaces, and fractions as Java's doubles.
