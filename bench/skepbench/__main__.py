@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import formats, functions, funnel, tpch
+from . import formats, functions, funnel, scaling, tpch, wire
 from .harness import Bench, Suite, report
 
 SUITES: dict[str, Suite] = {
@@ -18,6 +18,10 @@ SUITES: dict[str, Suite] = {
     "tpch-text": partial(tpch.suite, "textfile"),
     "tpch-parquet": partial(tpch.suite, "parquet"),
     "tpch-orc": partial(tpch.suite, "orc"),
+    "buckets": scaling.buckets,
+    "memory": scaling.memory,
+    "growth": scaling.growth,
+    "wire": wire.suite,
 }
 
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -46,6 +46,10 @@ class Bench:
 
     def wants(self, case: str) -> bool:
         return self.only.search(case) is not None
+
+    def scaled(self, factor: float) -> "Bench":
+        scale = self.scale * factor
+        return replace(self, scale=scale, data=self.data.with_name(f"scale-{scale:g}"))
 
     def script(self, warehouse: Path, sql: str, *flags: str) -> Measurement:
         """Runs the script form. The time is that of the whole process."""

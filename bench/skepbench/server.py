@@ -110,7 +110,10 @@ def partitions(server: Server) -> Figures:
         client.execute("CREATE TABLE wide (n INT) PARTITIONED BY (day INT, hour INT)")
         for day, hour in ((day, hour) for day in range(4000) for hour in range(25)):
             (server.warehouse / f"wide/day={day}/hour={hour}").mkdir(parents=True)
-        yield "MSCK of 100,000 partitions", median(lambda: client.execute("MSCK REPAIR TABLE wide"), 1)
+        yield (
+            "MSCK of 100,000 partitions",
+            median(lambda: client.execute("MSCK REPAIR TABLE wide"), 1),
+        )
         for condition in ("day = 77 AND hour = 7", "day > 3998 AND hour > 23"):
             query = f"SELECT * FROM wide WHERE {condition}"
             yield f"One of them, by `{condition}`", median(lambda: client.execute(query), 9)
@@ -122,7 +125,10 @@ def transfer(server: Server) -> Figures:
         return f"{ROWS / min(seconds(work) for _ in range(3)) / 1e6:.1f} million rows/s"
 
     with server.connect() as client:
-        yield "Sending rows of 4 columns", rate(lambda: client.pgconn.exec_(b"SELECT * FROM events"))
+        yield (
+            "Sending rows of 4 columns",
+            rate(lambda: client.pgconn.exec_(b"SELECT * FROM events")),
+        )
         client.execute("CREATE TABLE copied LIKE events")
         data = b"1\t0123456789abcdef0123456789abcdef\thttps://shop.example/item/1\t1.5\n" * 1000
 
@@ -147,7 +153,10 @@ def load(server: Server) -> Figures:
             time.sleep(0.01)
         finished = sum(query.exception() is None for query in heavy)
         yield "32 large GROUP BYs at once in 1 GB", f"{finished} finish"
-        yield "`SELECT 1` meanwhile, 99th percentile", milliseconds(statistics.quantiles(waits, n=100)[98])
+        yield (
+            "`SELECT 1` meanwhile, 99th percentile",
+            milliseconds(statistics.quantiles(waits, n=100)[98]),
+        )
 
 
 def stopping(server: Server) -> Figures:
@@ -173,7 +182,9 @@ def stopping(server: Server) -> Figures:
 def soak(server: Server, duration: float) -> Figures:
     def visit(worker: int) -> None:
         with server.connect() as client:
-            client.execute(f"CREATE TABLE soak{worker} PARTITIONED BY (p) AS SELECT id, id % 4 p FROM events LIMIT 1000")
+            client.execute(
+                f"CREATE TABLE soak{worker} PARTITIONED BY (p) AS SELECT id, id % 4 p FROM events LIMIT 1000"
+            )
             client.execute(f"CREATE TEMPORARY TABLE mine AS SELECT * FROM soak{worker} ORDER BY id")
             client.execute(f"BEGIN; UPDATE soak{worker} SET id = id + 1; ROLLBACK")
             client.execute(f"INSERT OVERWRITE TABLE soak{worker} SELECT * FROM mine")
@@ -203,7 +214,9 @@ def soak(server: Server, duration: float) -> Figures:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run server", description=__doc__)
-    parser.add_argument("--soak", type=float, metavar="SECONDS", help="only run mixed work, this long")
+    parser.add_argument(
+        "--soak", type=float, metavar="SECONDS", help="only run mixed work, this long"
+    )
     options = parser.parse_args()
     print("| Measure | Result |\n|---|---:|")
     parts = [latency, partitions, transfer, load, stopping]

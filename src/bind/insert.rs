@@ -6,12 +6,13 @@ use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 
 use super::guard::require;
-use super::relation::{Field, Relation};
+use super::relation::Relation;
+use super::relation::SharedRelation;
 use super::scope::Frame;
 use super::{Binder, BoundQuery, Environment, literal, storage};
 use crate::error::{Code, Error, Result};
 use crate::formats::Storage;
-use crate::plan::Shared;
+
 use crate::settings::Quoting;
 use crate::sql::ast::{self, Body, Destination, Ident, Insert, InsertBranch, Name, Query};
 use crate::sql::{Parser, parse_with};
@@ -120,19 +121,9 @@ impl Binder<'_> {
             self.leading = source;
             return insert.branches.iter().map(|branch| self.branch(branch)).collect();
         };
-        let Relation { plan, fields } = source.trimmed()?;
-        let columns = fields.iter().map(|field| &field.column).unique().collect_vec();
-        let shared = Shared::new(plan);
+        let shared = SharedRelation::new(source)?;
         let branch = |branch| {
-            let copies = columns
-                .iter()
-                .map(|c| (*c, self.new_column(&c.name, c.ty.clone())))
-                .collect::<indexmap::IndexMap<_, _>>();
-            let fields = fields
-                .iter()
-                .map(|field| Field { column: copies[&field.column].clone(), ..field.clone() });
-            let plan = shared.reference(copies.values().map(|copy| copy.name.clone()).collect())?;
-            self.leading = Some(Relation { plan, fields: fields.collect() });
+            self.leading = Some(self.reference(&shared)?);
             self.branch(branch)
         };
         insert.branches.iter().map(branch).collect()

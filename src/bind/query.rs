@@ -7,11 +7,13 @@ use itertools::Itertools;
 
 use super::Binder;
 use super::relation::Relation;
+use super::relation::SharedRelation;
 use crate::error;
 use crate::error::Result;
+use crate::plan::has_outer_references;
 use crate::sql::ast::{Body, Cte, Name, Query};
 
-/// A CTE in scope. It is bound again wherever it is read.
+/// A CTE in scope. It is bound again wherever it is read, unless it is `shared`.
 pub(super) struct CommonTable {
     cte: Cte,
     /// How many CTEs and frames its query sees. As in Hive, it sees the later ones of its WITH too.
@@ -21,6 +23,8 @@ pub(super) struct CommonTable {
     is_being_bound: Cell<bool>,
     /// What a recursive query's second part reads under this name. It may do so once.
     previous_rows: RefCell<Option<Relation>>,
+    /// The rows of a GROUP BY are costly to make and cheap to keep, so its readers share them.
+    shared: RefCell<Option<SharedRelation>>,
 }
 
 impl Binder<'_> {
@@ -57,6 +61,7 @@ impl Binder<'_> {
             visible_frames,
             is_being_bound: false.into(),
             previous_rows: None.into(),
+            shared: None.into(),
         };
         self.common_tables.extend(ctes.iter().map(table).map(Rc::new));
         let bound = bind(self);
@@ -73,6 +78,9 @@ impl Binder<'_> {
         let Some(table) = self.common_tables.iter().rfind(is_meant).cloned() else {
             return Ok(None);
         };
+        if let Some(shared) = table.shared.borrow().as_ref() {
+            return self.reference(shared)?.aliased(&table.cte.alias).map(Some);
+        }
         if table.is_being_bound.replace(true) {
             let misplaced = || {
                 error!(InvalidRecursion, "{name} may read itself once, in the last part of a UNION")
@@ -93,7 +101,14 @@ impl Binder<'_> {
         });
         self.common_tables.extend(hidden);
         table.is_being_bound.set(false);
-        relation?.aliased(&table.cte.alias).map(Some)
+        let mut relation = relation?;
+        let is_grouped =
+            matches!(&table.cte.query.body, Body::Select(select) if select.group_by.is_some());
+        if is_grouped && !table.cte.recursive && !has_outer_references(&relation.plan)? {
+            relation =
+                self.reference(table.shared.borrow_mut().insert(SharedRelation::new(relation)?))?;
+        }
+        relation.aliased(&table.cte.alias).map(Some)
     }
 
     pub fn common_table_names(&self) -> impl Iterator<Item = String> {

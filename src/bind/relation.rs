@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use crate::plan::Shared;
 use datafusion::common::{DFSchema, NullEquality};
 use datafusion::logical_expr::{
     Aggregate, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, Limit, LogicalPlan,
     Projection, Union, lit,
 };
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::Binder;
@@ -139,6 +141,35 @@ impl Binder<'_> {
         let values =
             relation.fields.into_iter().map(|field| (field.name, field.column.reference()));
         self.projection(relation.plan, values.collect())
+    }
+}
+
+/// A relation that runs once, however often it is read.
+#[derive(Clone)]
+pub(super) struct SharedRelation {
+    plan: Shared,
+    fields: Vec<Field>,
+}
+
+impl SharedRelation {
+    pub fn new(relation: Relation) -> Result<Self> {
+        relation.trimmed().map(|Relation { plan, fields }| Self { plan: Shared::new(plan), fields })
+    }
+}
+
+impl Binder<'_> {
+    /// The shared rows, under ids of their own.
+    pub fn reference(&mut self, shared: &SharedRelation) -> Result<Relation> {
+        let columns = shared.fields.iter().map(|field| &field.column).unique();
+        let copies: IndexMap<_, _> =
+            columns.map(|c| (c, self.new_column(&c.name, c.ty.clone()))).collect();
+        let fields = shared
+            .fields
+            .iter()
+            .map(|field| Field { column: copies[&field.column].clone(), ..field.clone() });
+        let plan =
+            shared.plan.reference(copies.values().map(|copy| copy.name.clone()).collect())?;
+        Ok(Relation { plan, fields: fields.collect() })
     }
 }
 

@@ -17,6 +17,8 @@ use crate::formats::RowTest;
 const BITS_PER_KEY: u64 = 16;
 /// Integers get a bit each, and so no strangers, if that takes no more than this.
 const EXACT_BITS: u64 = 1 << 26;
+/// So many fit in the fastest cache, so fewer would be no quicker.
+const MIN_BITS: u64 = 1 << 18;
 const MAX_BITS: u64 = 1 << 28;
 
 /// Until it is filled, and if the join spills, everything passes.
@@ -41,7 +43,7 @@ impl KeySet {
                 }
             })
         });
-        let hashed_bits = (keys * BITS_PER_KEY).next_power_of_two().clamp(1 << 12, MAX_BITS);
+        let hashed_bits = (keys * BITS_PER_KEY).next_power_of_two().clamp(MIN_BITS, MAX_BITS);
         let span = most.abs_diff(least).saturating_add(1);
         let is_exact = is_integer && span <= hashed_bits.max(EXACT_BITS.min(keys << 16));
         let words = vec![0; if is_exact { span } else { hashed_bits }.div_ceil(64) as usize];
@@ -62,14 +64,23 @@ impl KeySet {
         let Some(bitmap) = self.0.get() else {
             return Ok(BooleanBuffer::new_set(keys.len()).into());
         };
-        let bits = bitmap.bits(keys)?;
-        let is_set = |row: usize| {
-            bitmap
-                .words
-                .get((bits[row] / 64) as usize)
-                .is_some_and(|word| word >> (bits[row] % 64) & 1 == 1)
+        let is_set = |bit: u64| {
+            bitmap.words.get((bit / 64) as usize).is_some_and(|word| word >> (bit % 64) & 1 == 1)
         };
-        Ok(BooleanArray::new(BooleanBuffer::collect_bool(bits.len(), is_set), keys.logical_nulls()))
+        let passes = match (bitmap.least, keys.as_primitive_opt::<Int64Type>()) {
+            // The commonest case, in one pass.
+            (Some(least), Some(keys)) => BooleanArray::from_unary(keys, |key| {
+                is_set(key.wrapping_sub(least).cast_unsigned())
+            }),
+            _ => {
+                let bits = bitmap.bits(keys)?;
+                BooleanArray::new(
+                    BooleanBuffer::collect_bool(bits.len(), |row| is_set(bits[row])),
+                    keys.logical_nulls(),
+                )
+            }
+        };
+        Ok(passes)
     }
 }
 

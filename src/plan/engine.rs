@@ -137,7 +137,7 @@ impl Job {
     pub fn holds_rows(&self) -> bool {
         fn holds(exec: &Arc<dyn ExecutionPlan>) -> bool {
             let is_grouped = |aggregate: &AggregateExec| !aggregate.group_expr().is_empty();
-            let kinds = ["Sort", "Join", "Window", "FirstRows", "Replay"];
+            let kinds = ["Sort", "Group", "Join", "Window", "FirstRows", "Replay"];
             kinds.iter().any(|kind| exec.name().contains(kind))
                 || exec.downcast_ref().is_some_and(is_grouped)
                 || exec.children().into_iter().any(holds)

@@ -23,6 +23,9 @@ mod tree;
 
 pub use engine::{Engine, Job};
 pub use nodes::{Runs, Sample, ScanColumn, Shared, SortKey, WriteSpec};
-pub use nodes::{apply, broadcast, counter, distribute, order_by, rows, scan, transform, write};
+pub use nodes::{
+    apply, broadcast, counter, distribute, has_outer_references, order_by, rows, scan, transform,
+    write,
+};
 
 pub use crate::exec::Progress;

@@ -210,6 +210,11 @@ pub fn apply(
     HiveNode::plan(Kind::Apply { subquery, parameters, runs }, vec![input], values, vec![field])
 }
 
+pub fn has_outer_references(plan: &LogicalPlan) -> Result<bool> {
+    let mut names = Vec::new();
+    outer_references(plan, &mut names).map(|()| !names.is_empty())
+}
+
 fn outer_references(plan: &LogicalPlan, names: &mut Vec<String>) -> Result<()> {
     plan.apply(|node| {
         if let Some(Kind::Apply { subquery, .. }) = HiveNode::of(node).map(|node| &*node.kind) {

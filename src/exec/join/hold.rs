@@ -9,9 +9,9 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use futures::TryStreamExt;
 
-use super::scatter::Scatter;
 use crate::error;
 use crate::error::Result;
+use crate::exec::scatter::Scatter;
 use crate::exec::{Batches, Run};
 use crate::formats::BATCH_ROWS;
 
@@ -93,10 +93,13 @@ impl Held {
     }
 
     fn spill(&mut self) -> Result<Scatter> {
-        let mut scatter = self
-            .scatter
-            .take()
-            .map_or_else(|| Scatter::new(&self.run, self.keys.clone(), self.depth), Ok)?;
+        let mut scatter = match self.scatter.take() {
+            Some(scatter) => scatter,
+            None => {
+                Scatter::new(&self.run, self.run.input()?.schema(), self.keys.clone(), self.depth)?
+                    .on_disk()?
+            }
+        };
         self.batches.drain(..).try_for_each(|batch| scatter.add(&batch))?;
         self.memory.free();
         Ok(scatter)

@@ -1,7 +1,7 @@
 //! Sets up DataFusion's joins while the query runs, once it is known what they will be given.
 
 use std::collections::HashMap;
-use std::fmt;
+
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -16,12 +16,11 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{HashJoinExec, JoinOn, PartitionMode, SortMergeJoinExec};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
+use futures::{StreamExt, stream};
 
-use crate::error;
 use crate::error::Result;
-use crate::exec::{Batches, Operator, Run, batch_of, columns_at};
+use crate::exec::feed::feed;
+use crate::exec::{Batches, Run, batch_of, columns_at};
 
 /// One thread builds a hash table while the others wait. Past these sizes, it pays to shuffle both
 /// sides so that each thread builds its own.
@@ -136,41 +135,4 @@ pub(super) fn read(join: &Arc<dyn ExecutionPlan>, partition: usize, run: &Run) -
     let rename =
         move |batch: RecordBatch| batch_of(&schema, batch.columns().to_vec(), batch.num_rows());
     Ok(join.execute(partition, UNCOUNTED.clone())?.map(move |batch| rename(batch?)).boxed())
-}
-
-/// A plan of one partition that gives `batches`.
-pub(super) fn feed(schema: SchemaRef, batches: Batches) -> Arc<dyn ExecutionPlan> {
-    FeedExec(Mutex::new(vec![Some(batches)])).plan(None, schema, 1)
-}
-
-/// The partitions of the run's input as a plan. They run with the run's memory pool, whatever
-/// context the plan itself is given.
-pub(super) fn counted(run: &Run) -> Result<Arc<dyn ExecutionPlan>> {
-    let input = run.input()?;
-    let partitions = input.output_partitioning().partition_count();
-    let lazily = |partition| {
-        let run = Run { partition, ..run.clone() };
-        Some(stream::once(async move { run.read() }).try_flatten().boxed())
-    };
-    Ok(FeedExec(Mutex::new((0..partitions).map(lazily).collect())).plan(
-        None,
-        input.schema(),
-        partitions,
-    ))
-}
-
-struct FeedExec(Mutex<Vec<Option<Batches>>>);
-
-impl Operator for FeedExec {
-    fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        self.0.lock()[run.partition]
-            .take()
-            .ok_or_else(|| error!(Internal, "a join read its input twice"))
-    }
-}
-
-impl fmt::Debug for FeedExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("FeedExec")
-    }
 }

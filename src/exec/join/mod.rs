@@ -12,7 +12,6 @@
 
 mod hold;
 mod matcher;
-mod scatter;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -23,8 +22,9 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use self::hold::{Held, hold};
 pub use self::matcher::Matcher;
-use self::scatter::{PARTS, Scatter, Scattered};
+use super::feed::{counted, feed};
 use super::operator::Barrier;
+use super::scatter::{Scatter, Scattered};
 use super::{Batches, KeySet, Operator, Run};
 use crate::error::Result;
 
@@ -49,7 +49,7 @@ pub struct JoinExec {
 /// A join whose held side has been read.
 enum Prepared {
     InMemory { join: Arc<dyn ExecutionPlan>, _held: Vec<Held> },
-    OnDisk { held: Scattered, streamed: Scattered, next_part: AtomicUsize, depth: u64 },
+    OnDisk { held: Scattered, streamed: Scattered, depth: u64 },
 }
 
 impl JoinExec {
@@ -70,9 +70,8 @@ impl JoinExec {
     }
 
     fn join_bucket(&self, bucket: usize, run: &Run) -> Result<Batches> {
-        let side = |run: Run| {
-            Ok(matcher::feed(run.input()?.schema(), Run { partition: bucket, ..run }.read()?))
-        };
+        let side =
+            |run: Run| Ok(feed(run.input()?.schema(), Run { partition: bucket, ..run }.read()?));
         let sides: Result<_> = side(run.over(self.held.clone()));
         let (held, streamed) = (sides?, side(run.clone())?);
         match self.method {
@@ -119,14 +118,15 @@ fn prepare(
             for (key, set) in key_sets {
                 set.fill(&matcher.held_key_values(key, &batches)?)?;
             }
-            let join =
-                matcher.hash(held.input()?.schema(), batches, matcher::counted(&streamed)?)?;
+            let join = matcher.hash(held.input()?.schema(), batches, counted(&streamed)?)?;
             return Ok(Prepared::InMemory { join, _held: parts });
         }
         let held =
             Scattered::new(parts.into_iter().map(Held::into_scatter).collect::<Result<_>>()?)?;
+        let schema = streamed.input()?.schema();
         let scatter = |run: Run, batches: Batches| {
-            let scatter = Scatter::new(&run, matcher.streamed_keys(), depth);
+            let scatter = Scatter::new(&run, schema.clone(), matcher.streamed_keys(), depth)
+                .and_then(Scatter::on_disk);
             async move {
                 batches
                     .try_fold(scatter?, async |mut scatter, batch| {
@@ -136,7 +136,7 @@ fn prepare(
             }
         };
         let streamed = Scattered::new(streamed.consume_all(scatter).await?)?;
-        Ok(Prepared::OnDisk { held, streamed, next_part: AtomicUsize::new(0), depth })
+        Ok(Prepared::OnDisk { held, streamed, depth })
     }
     .boxed()
 }
@@ -147,18 +147,15 @@ fn output(prepared: Arc<Prepared>, matcher: Arc<Matcher>, run: Run) -> Batches {
     let pieces = std::iter::from_fn(move || match &*prepared {
         Prepared::InMemory { join, .. } => (!std::mem::replace(&mut started, true))
             .then(|| matcher::read(join, run.partition, &run)),
-        Prepared::OnDisk { held, streamed, next_part, depth } => {
-            let part = next_part.fetch_add(1, Ordering::Relaxed);
-            (part < PARTS).then(|| {
-                Ok(join_alone(
-                    matcher.clone(),
-                    held.part(part),
-                    streamed.part(part),
-                    run.clone(),
-                    depth + 1,
-                ))
-            })
-        }
+        Prepared::OnDisk { held, streamed, depth } => held.next_parts().map(|parts| {
+            Ok(join_alone(
+                matcher.clone(),
+                held.take(parts.clone()),
+                streamed.take(parts),
+                run.clone(),
+                depth + 1,
+            ))
+        }),
     });
     stream::iter(pieces).try_flatten().boxed()
 }

@@ -9,9 +9,11 @@ use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use itertools::Itertools;
 
-use super::{Builder, Compiler, Step, only, wanted};
+use super::{Boundary, Builder, Compiler, Step, only, wanted};
 use crate::error::Result;
+use crate::exec::{GroupExec, Operator};
 use crate::plan::tree::{Aggregate, Names, Node, referenced};
+use datafusion::physical_plan::ExecutionPlan;
 
 impl Builder<'_> {
     pub(super) fn aggregate(
@@ -50,17 +52,35 @@ impl Builder<'_> {
             (_, true) => format!("Group by {keys}"),
             _ => format!("Group by {keys}: {results}"),
         };
-        let run = |mode, groups: &PhysicalGroupBy, step: Step| -> Result<Step> {
-            let exec = AggregateExec::try_new(
+        let stage = |mode, groups: &PhysicalGroupBy, step: &Step| {
+            AggregateExec::try_new(
                 mode,
                 groups.clone(),
                 functions.clone(),
                 filters.clone(),
                 step.exec.clone(),
                 schema.clone(),
-            )?;
-            Ok(step.then(Arc::new(exec)))
+            )
         };
+        let run = |mode, groups: &PhysicalGroupBy, step: Step| {
+            stage(mode, groups, &step).map(|exec| step.then(Arc::new(exec)))
+        };
+        if step.partitions() > 1
+            && !groups.is_empty()
+            && aggregate.sets.is_none()
+            && self.environment.rules_are_on()
+        {
+            let schema = stage(AggregateMode::Single, &groups, &step)?.schema();
+            let exec = GroupExec::new(stage(AggregateMode::Partial, &groups, &step)?).plan(
+                Some(step.exec.clone()),
+                schema,
+                self.threads,
+            );
+            return Ok(step
+                .then(exec)
+                .saying(format!("{text}, map side first"))
+                .starting(Boundary::Reducers));
+        }
         let mut mode = AggregateMode::Single;
         if step.partitions() > 1 || aggregate.sets.is_some() {
             step = run(AggregateMode::Partial, &groups, step)?.saying(format!("{text} (map side)"));

@@ -93,7 +93,7 @@ impl<'a> Scope<'a> {
 
 impl Lowering<'_> {
     fn statement(&mut self, plan: LogicalPlan) -> Result<Lowered> {
-        let plan = optimize(plan)?;
+        let plan = optimize(shared::inline_unshared(plan)?)?;
         self.lower_shared(&plan)?;
         self.lower(&plan)
     }

@@ -4,9 +4,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection};
 use itertools::Itertools;
 
 use super::{Lowered, Lowering, Scope};
@@ -33,7 +33,7 @@ impl Lowering<'_> {
                 }
                 _ => (node, Vec::new()),
             };
-            let Some(Kind::Replay(shared)) = HiveNode::of(input).map(|node| &*node.kind) else {
+            let Some(shared) = replayed(input) else {
                 return Ok(TreeNodeRecursion::Continue);
             };
             let names =
@@ -91,6 +91,40 @@ impl Lowering<'_> {
             bytes,
         }));
         Ok(Lowered { node, columns, position, arrangement })
+    }
+}
+
+/// Puts each shared plan that has only one consumer in its place, where filters can reach into it.
+pub(super) fn inline_unshared(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut uses = Vec::new();
+    plan.apply(|node| {
+        uses.extend(replayed(node).map(|shared| Arc::as_ptr(&shared.0)));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let uses = uses.into_iter().counts();
+    if !uses.values().contains(&1) {
+        return Ok(plan);
+    }
+    let inlined = plan.transform_up(|node| {
+        let Some(shared) = replayed(&node).filter(|shared| uses[&Arc::as_ptr(&shared.0)] == 1)
+        else {
+            return Ok(Transformed::no(node));
+        };
+        let columns = shared.0.schema().columns().into_iter().zip(node.schema().fields());
+        let renamed =
+            columns.map(|(column, field)| Expr::Column(column).alias(field.name())).collect();
+        Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(
+            renamed,
+            shared.0.clone(),
+        )?)))
+    });
+    inline_unshared(inlined?.data)
+}
+
+fn replayed(plan: &LogicalPlan) -> Option<&Shared> {
+    match &*HiveNode::of(plan)?.kind {
+        Kind::Replay(shared) => Some(shared),
+        _ => None,
     }
 }
 
