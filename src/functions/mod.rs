@@ -12,6 +12,7 @@ mod kernel;
 mod registry;
 mod scalar;
 mod table;
+mod text_equality;
 mod window;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub use registry::{Function, Kind, all, for_class, lookup, names, reference};
 pub use scalar::collection::field;
 pub use scalar::conversion::{cast, printed};
 pub use scalar::digest::bucket;
+pub use text_equality::with_fast_text_equality;
 pub use window::Window;
 
 use crate::error::Result;

@@ -219,6 +219,14 @@ fn from_decimal(values: &Decimal128Array, scale: u8, to: &Type) -> Option<ArrayR
         Type::Float | Type::Double => {
             return from_double(&values.unary(|value| decimal::to_double(value, scale)), to);
         }
+        // More room on both sides of the point cannot overflow.
+        Type::Decimal(precision, to_scale)
+            if *to_scale >= scale
+                && values.precision().saturating_sub(scale) <= precision - to_scale =>
+        {
+            let factor = decimal::power(to_scale - scale);
+            wide(values.unary(|value| value.wrapping_mul(factor)), to)
+        }
         Type::Decimal(precision, to_scale) => wide(
             values.unary_opt(|value| {
                 decimal::fit(decimal::rescale(value, scale, *to_scale)?, *precision)

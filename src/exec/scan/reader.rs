@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt64Array, new_null_array};
-use arrow::compute::{take, take_record_batch};
+use arrow::compute::{filter_record_batch, take, take_record_batch};
 use arrow::datatypes::{Int64Type, UInt64Type};
 use datafusion::common::ScalarValue;
 
@@ -164,7 +164,7 @@ impl SplitReader {
     fn tested(&self, batch: RecordBatch) -> Result<RecordBatch> {
         let part = &self.scan.splits[self.number].part;
         let mut passed: Option<UInt64Array> = None;
-        for condition in &self.scan.conditions {
+        for (number, condition) in (1..).zip(&self.scan.conditions) {
             let rows = passed.as_ref().map_or(batch.num_rows(), UInt64Array::len);
             let arrays = condition.columns.iter().map(|&column| {
                 let array = self.scan.convert(&batch, &self.projection, part, column)?;
@@ -173,7 +173,12 @@ impl SplitReader {
                     .map_or(Ok(array.clone()), |passed| take(&array, passed, None))?)
             });
             let passing = condition.passing(arrays.collect::<Result<_>>()?, rows)?;
-            if passing.count_set_bits() < rows {
+            let kept = passing.count_set_bits();
+            // Long runs of rows are copied faster than they are picked one by one.
+            if number == self.scan.conditions.len() && passed.is_none() && kept > rows / 8 * 7 {
+                return Ok(filter_record_batch(&batch, &passing.into())?);
+            }
+            if kept < rows {
                 let row = |number: usize| {
                     passed.as_ref().map_or(number as u64, |passed| passed.value(number))
                 };

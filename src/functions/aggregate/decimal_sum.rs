@@ -13,6 +13,9 @@ use crate::types::{Type, Typed};
 
 const TOTAL: DataType = DataType::Decimal256(76, 0);
 
+const FEW_GROUPS: usize = 64;
+const LANES: usize = 4;
+
 pub fn sum(value: Typed) -> Aggregate {
     let ty = match value.ty {
         Type::Decimal(precision, scale) => {
@@ -58,6 +61,38 @@ impl Totals {
         let total = &mut self.totals[group];
         *total = (total.0.wrapping_add(sum), total.1 + count);
     }
+
+    /// Adds a batch to a few groups, unless its values are too large for that.
+    ///
+    /// Each row would wait for the one before it in its group, so the rows take turns among several
+    /// subtotals. A subtotal counts its rows in its lowest bits, which makes a row one addition.
+    fn add_to_few(&mut self, values: &[i128], groups: &[usize]) -> bool {
+        const COUNT_BITS: u32 = 32;
+        let mut subtotals = [[0_i128; LANES]; FEW_GROUPS];
+        let mut high_bits = 0;
+        let mut add = |lane: usize, value: i128, group: usize| {
+            high_bits |= (value >> 64) as i64 ^ (value as i64) >> 63;
+            let subtotal = &mut subtotals[group % FEW_GROUPS][lane];
+            *subtotal = subtotal.wrapping_add(i128::from(value as i64) << COUNT_BITS | 1);
+        };
+        let ((values, last_values), (groups, last_groups)) =
+            (values.as_chunks::<LANES>(), groups.as_chunks::<LANES>());
+        for (values, groups) in values.iter().zip(groups) {
+            (0..LANES).for_each(|lane| add(lane, values[lane], groups[lane]));
+        }
+        last_values.iter().zip(last_groups).for_each(|(value, group)| add(0, *value, *group));
+        if high_bits == 0 {
+            for (group, lanes) in subtotals.iter().enumerate().take(self.totals.len()) {
+                let subtotal: i128 = lanes.iter().sum();
+                self.add(
+                    group,
+                    i256::from_i128(subtotal >> COUNT_BITS),
+                    i64::from(subtotal as u32),
+                );
+            }
+        }
+        high_bits == 0
+    }
 }
 
 impl Groups for Totals {
@@ -67,6 +102,10 @@ impl Groups for Totals {
 
     fn update(&mut self, values: &[ArrayRef], groups: &[usize]) -> Result<()> {
         let values = values[0].as_primitive::<Decimal128Type>();
+        let suits_few = self.totals.len() <= FEW_GROUPS && (256..1 << 30).contains(&values.len());
+        if suits_few && values.null_count() == 0 && self.add_to_few(values.values(), groups) {
+            return Ok(());
+        }
         let mut add = |group: usize, value: i128| self.add(group, i256::from_i128(value), 1);
         match values.nulls() {
             None => {

@@ -1,5 +1,7 @@
 //! Arithmetic on numbers, dates and intervals. Integers wrap around, as in Java.
 
+use std::cell::Cell;
+
 use arrow::datatypes::{Decimal128Type, Float64Type, Int32Type, i256};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
@@ -93,16 +95,30 @@ fn rounded(
 ) -> Result<Typed> {
     let (precision, kept) = bounded(whole, scale);
     let (dropped, unit) = (scale - kept, decimal::wide_power(scale - kept));
-    call.wide(Type::Decimal(precision, kept), move |row| {
-        let (a, b) = (row.wide(0), row.wide(1));
-        let value = match narrow(a, b) {
-            Some(exact) if dropped == 0 => exact,
-            Some(exact) if dropped <= MAX_PRECISION => {
-                decimal::divide(exact, decimal::power(dropped))
+    call.kernel(Type::Decimal(precision, kept), move |batch| {
+        // Real values are far below their types' limits, so first try as if nothing can overflow.
+        if dropped == 0 {
+            let all_fit = Cell::new(true);
+            let exact = batch.zip::<Decimal128Type>(|a, b| {
+                narrow(a, b).and_then(|exact| decimal::fit(exact, precision)).unwrap_or_else(|| {
+                    all_fit.set(false);
+                    0
+                })
+            });
+            if all_fit.get() {
+                return Ok(exact);
             }
-            _ => decimal::divide_wide(wide(i256::from_i128(a), i256::from_i128(b)), unit)?,
-        };
-        decimal::fit(value, precision)
+        }
+        batch.map::<Decimal128Type>(&mut |row| {
+            let (a, b) = (row.wide(0), row.wide(1));
+            let value = match narrow(a, b) {
+                Some(exact) if dropped <= MAX_PRECISION => {
+                    Some(decimal::divide(exact, decimal::power(dropped)))
+                }
+                _ => decimal::divide_wide(wide(i256::from_i128(a), i256::from_i128(b)), unit),
+            };
+            Ok(value.and_then(|value| decimal::fit(value, precision)))
+        })
     })
 }
 
@@ -128,9 +144,17 @@ fn add(call: Call, operator: Operator) -> Result<Typed> {
     let sign = if operator == Operator::Minus { -1 } else { 1 };
     let (left, right) = (decimal::power(scale - s1), sign * decimal::power(scale - s2));
     if whole + scale <= MAX_PRECISION {
-        let sum = move |a: i128, b: i128| a.wrapping_mul(left).wrapping_add(b.wrapping_mul(right));
         let ty = Type::Decimal(whole + scale, scale);
-        return call.kernel(ty, move |batch| Ok(batch.zip::<Decimal128Type>(sum)));
+        // A side with the scale of the result needs no cast, since only its type would change.
+        let unaligned = [s1, s2].into_iter().enumerate().filter(|(_, own)| *own < scale);
+        let call = call.convert_each(unaligned.map(|(side, _)| side), &ty)?;
+        return call.kernel(ty, move |batch| {
+            Ok(if sign < 0 {
+                batch.zip::<Decimal128Type>(i128::wrapping_sub)
+            } else {
+                batch.zip::<Decimal128Type>(i128::wrapping_add)
+            })
+        });
     }
     rounded(
         call,

@@ -74,6 +74,11 @@ impl Compiler {
     }
 
     fn compile(&self, expr: &Expr) -> Result<Arc<dyn PhysicalExpr>> {
+        self.compile_as_written(&crate::functions::with_fast_text_equality(expr.clone())?)
+    }
+
+    /// For an expression that will be looked into, and not only evaluated.
+    fn compile_as_written(&self, expr: &Expr) -> Result<Arc<dyn PhysicalExpr>> {
         Ok(create_physical_expr(expr, &self.schema, &self.properties, &self.context)?)
     }
 }

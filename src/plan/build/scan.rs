@@ -137,7 +137,8 @@ fn over_table_columns(condition: &Expr, table: &TableScan) -> Result<Arc<dyn Phy
             None => Transformed::no(part),
         })
     });
-    physical(&renamed?.data, &storage_schema(&table.listing.columns))
+    super::Compiler::new(&storage_schema(&table.listing.columns))?
+        .compile_as_written(&renamed?.data)
 }
 
 pub(super) fn columns_read(schema: &Schema) -> String {
