@@ -120,7 +120,7 @@ fn every_form_equals_a_plain_sort() {
         -1..4,
         1..4,
     );
-    let cases_to_run = std::env::var("SKEP_CASES").map_or(24, |count| count.parse().unwrap());
+    let cases_to_run = std::env::var("FIRST_ROWS_CASES").map_or(24, |count| count.parse().unwrap());
     let config = Config {
         cases: cases_to_run,
         failure_persistence: None,
