@@ -21,11 +21,11 @@ use orc_rust::proto::{ColumnEncoding, StripeFooter};
 
 use super::TIMESTAMP_BASE;
 use super::compression::{Compression, Stream};
-use super::run_decode::{Bits, Runs};
+use super::run_decode::{Bits, Runs, varints};
 use super::schema::Node;
 use crate::error::Result;
 use crate::formats::OpenFile;
-use crate::formats::cursor::{Cursor, length};
+use crate::formats::cursor::length;
 use crate::formats::damage::damaged;
 use crate::types::calendar::{NANOS_PER_SECOND, Zone};
 use crate::types::{self, Type, ViewBuilder, decimal};
@@ -205,21 +205,15 @@ impl<'a> Stripe<'a> {
         let (storage, (_, wanted)) = (node.ty.storage(), super::schema::digits(&node.ty));
         Box::new(move |count, nulls| {
             let scales = scales.take(count)?;
-            let mut values = Vec::with_capacity(scales.len());
-            data.read(count * MAX_BYTES, |bytes| {
-                for scale in scales {
-                    let value = wide_varint(bytes)?;
-                    values.push(match u8::try_from(scale) {
-                        Ok(scale) if scale == wanted => value,
-                        scale => scale
-                            .ok()
-                            .filter(|scale| *scale <= decimal::MAX_PRECISION)
-                            .and_then(|scale| decimal::rescale(value, scale, wanted))
-                            .ok_or_else(|| damaged("a decimal does not fit its type"))?,
-                    });
+            let mut values = data.read(count * MAX_BYTES, |bytes| varints(bytes, count))?;
+            if scales.iter().fold(0, |all, scale| all | scale ^ i64::from(wanted)) != 0 {
+                for (value, scale) in values.iter_mut().zip(scales) {
+                    let scale =
+                        u8::try_from(scale).ok().filter(|scale| *scale <= decimal::MAX_PRECISION);
+                    let rescaled = scale.and_then(|scale| decimal::rescale(*value, scale, wanted));
+                    *value = rescaled.ok_or_else(|| damaged("a decimal does not fit its type"))?;
                 }
-                Ok(())
-            })?;
+            }
             Ok(Arc::new(
                 primitives::<Decimal128Type>(values.into_iter(), nulls)
                     .with_data_type(storage.clone()),
@@ -271,10 +265,11 @@ impl<'a> Stripe<'a> {
             return Ok(Box::new(direct));
         }
         let dictionary = direct(encoding.dictionary_size() as usize, None)?;
-        let mut keys = self.integers(node, Kind::Data, false);
+        let (mut keys, size) = (self.integers(node, Kind::Data, false), dictionary.len() as u64);
         Ok(Box::new(move |count, nulls| {
             let keys = keys.take(count)?;
-            if keys.iter().any(|key| key.cast_unsigned() >= dictionary.len() as u64) {
+            if keys.iter().fold(false, |is_outside, key| is_outside | (key.cast_unsigned() >= size))
+            {
                 return Err(damaged("a key lies outside its dictionary"));
             }
             Ok(take(&dictionary, &primitives::<Int64Type>(keys.into_iter(), nulls), None)?)
@@ -341,17 +336,4 @@ impl<'a> Stripe<'a> {
             _ => return Err(damaged("its types are invalid")),
         })
     }
-}
-
-#[inline]
-fn wide_varint(bytes: &mut Cursor) -> Result<i128> {
-    let mut value = 0_u128;
-    for shift in (0..u128::BITS).step_by(7) {
-        let byte = bytes.byte()?;
-        value |= u128::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Ok((value >> 1).cast_signed() ^ -(value & 1).cast_signed());
-        }
-    }
-    Err(damaged("a decimal is too long"))
 }

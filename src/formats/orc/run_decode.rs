@@ -83,6 +83,9 @@ fn number<const SIGNED: bool>(stored: u64) -> i64 {
 }
 
 fn progression(first: i64, step: i64, count: usize, out: &mut Vec<i64>) {
+    if step == 0 {
+        return out.resize(out.len() + count, first);
+    }
     out.extend((0..count as i64).map(|index| first.wrapping_add(step.wrapping_mul(index))));
 }
 
@@ -185,4 +188,59 @@ fn patched_run(bytes: &mut Cursor, count: usize, bits: usize, out: &mut Vec<i64>
     }
     out[start..].iter_mut().for_each(|value| *value = value.wrapping_add(base));
     Ok(())
+}
+
+/// The next `count` signed numbers of a decimal column.
+pub fn varints(bytes: &mut Cursor, count: usize) -> Result<Vec<i128>> {
+    let mut values = vec![0; count];
+    let (decoded, used) = short_varints(bytes.0, &mut values);
+    bytes.take(used)?;
+    for value in &mut values[decoded..] {
+        *value = wide_varint(bytes)?;
+    }
+    Ok(values)
+}
+
+/// Fills `out` while the numbers have at most 8 bytes. Returns how many numbers and bytes that was.
+///
+/// The last bytes are found for a whole block first, so that no number waits for the one before.
+fn short_varints(bytes: &[u8], out: &mut [i128]) -> (usize, usize) {
+    const HIGH_BITS: u64 = u64::from_ne_bytes([0x80; 8]);
+    let (mut decoded, mut start) = (0, 0);
+    for (block, base) in bytes.as_chunks::<64>().0.iter().zip((0..).step_by(64)) {
+        let gather = |word: &[u8; 8]| {
+            (!u64::from_le_bytes(*word) & HIGH_BITS).wrapping_mul(0x0002_0408_1020_4081) >> 56
+        };
+        let mut last_bytes =
+            block.as_chunks().0.iter().rev().fold(0, |all, word| all << 8 | gather(word));
+        while last_bytes != 0 {
+            let length = base + last_bytes.trailing_zeros() as usize + 1 - start;
+            let (1..=8, Some(word), Some(value)) =
+                (length, bytes[start..].first_chunk(), out.get_mut(decoded))
+            else {
+                return (decoded, start);
+            };
+            // Squeezes out the high bit of each byte, in three steps of doubling width.
+            let mut bits = u64::from_le_bytes(*word) & !HIGH_BITS >> (64 - 8 * length);
+            bits = bits & 0x007f_007f_007f_007f | (bits & 0x7f00_7f00_7f00_7f00) >> 1;
+            bits = bits & 0x0000_3fff_0000_3fff | (bits & 0x3fff_0000_3fff_0000) >> 2;
+            *value = unzigzag(bits & 0x0fff_ffff | bits >> 32 << 28).into();
+            (decoded, start, last_bytes) =
+                (decoded + 1, start + length, last_bytes & (last_bytes - 1));
+        }
+    }
+    (decoded, start)
+}
+
+#[inline]
+fn wide_varint(bytes: &mut Cursor) -> Result<i128> {
+    let mut value = 0_u128;
+    for shift in (0..u128::BITS).step_by(7) {
+        let byte = bytes.byte()?;
+        value |= u128::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Ok((value >> 1).cast_signed() ^ -(value & 1).cast_signed());
+        }
+    }
+    Err(damaged("a decimal is too long"))
 }
