@@ -11,6 +11,7 @@ pub mod session;
 
 pub mod bind;
 
+pub mod pg_catalog;
 pub mod plan;
 
 pub mod warehouse;

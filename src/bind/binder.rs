@@ -33,7 +33,7 @@ pub(super) struct Binder<'a> {
     pub parameters: Vec<Parameter>,
     /// Scans carry Hive's virtual columns only in a statement that names one.
     pub virtual_columns: bool,
-    /// A query on the system catalogs counts array elements from 1, as PostgreSQL does.
+    /// A query on the system catalogs follows PostgreSQL where it and Hive differ.
     pub reads_catalog: bool,
     /// Whether the next SELECT gives each constant decimal the narrowest type that holds it.
     pub narrows_constants: bool,
@@ -90,11 +90,16 @@ impl<'a> Binder<'a> {
     }
 
     pub fn function(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
-        functions::call(name, arguments, self.context())
+        functions::call(name, self.for_function(name, arguments)?, self.context())
     }
 
     pub fn convert(&self, value: Typed, ty: &Type) -> Result<Typed> {
-        if value.ty == *ty { Ok(value) } else { functions::cast(value, ty, self.context()) }
+        match ty {
+            _ if value.ty == *ty => Ok(value),
+            Type::System(system) => self.system_cast(value, *system),
+            _ if ty.is_text() => functions::cast(self.by_name(value)?, ty, self.context()),
+            _ => functions::cast(value, ty, self.context()),
+        }
     }
 
     /// Binds with `frame` as the innermost query.

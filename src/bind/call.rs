@@ -7,6 +7,7 @@ use super::step::Step;
 use super::{Binder, Macro, literal};
 use crate::error::Result;
 use crate::functions::{self, Kind};
+use crate::pg_catalog::{self, Routine};
 use crate::sql::ast::{self, Call, ExprKind, Name};
 use crate::types::{Type, Typed};
 use crate::{bail, error};
@@ -19,6 +20,7 @@ pub(super) enum Callee<'a> {
     Window(&'a str),
     Table(&'a str),
     Macro(&'a Macro),
+    System(&'static Routine),
     Grouping,
 }
 
@@ -43,6 +45,9 @@ impl<'a> Binder<'a> {
             return Ok(Callee::Grouping);
         }
         let Some(function) = is_bare.then(bare).flatten().or_else(qualified) else {
+            if let Some(routine) = pg_catalog::routine(&name.name).filter(|_| is_bare) {
+                return Ok(Callee::System(routine));
+            }
             let declared =
                 routines.macros.keys().chain(routines.aliases.keys()).map(String::as_str);
             let known = functions::all().map(|function| function.name).chain(declared);
@@ -89,6 +94,14 @@ impl<'a> Binder<'a> {
             }
             Callee::Table(name) => self.table_call_as_value(name, call),
             Callee::Macro(definition) => self.macro_call(definition, call),
+            Callee::System(routine) => {
+                let arguments = self.arguments(call)?;
+                let arguments = self.for_function(routine.function.name, arguments)?;
+                let value = routine.call(&self.environment.catalog, arguments)?;
+                // Such an array is indexed from 1.
+                self.reads_catalog |= matches!(value.ty, Type::Array(_));
+                Ok(value)
+            }
             Callee::Grouping => self.grouping_bits(Some(&call.args)),
             Callee::Scalar(name) => {
                 let has_parameters = call.args.iter().any(|argument| self.is_untyped(argument));

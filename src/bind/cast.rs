@@ -9,7 +9,7 @@ use crate::error::{Code, Result};
 use crate::sql::WIDE_DECIMAL;
 use crate::sql::ast::{self, CastTarget};
 use crate::types::{Type, Typed, is_implicit};
-use crate::{bail, error, functions};
+use crate::{error, functions};
 
 const TRUE_WORDS: &[&str] = &["t", "true", "y", "yes", "on", "1"];
 const FALSE_WORDS: &[&str] = &["f", "false", "n", "no", "off", "0"];
@@ -35,8 +35,6 @@ impl Binder<'_> {
                     _ => self.parsed(value, &WIDE_DECIMAL),
                 }
             }
-            CastTarget::Catalog("oid") => self.expr_as(value, &Type::BigInt),
-            CastTarget::Catalog(name) => bail!(FeatureNotSupported, "type {name} is not supported"),
         }
     }
 
@@ -65,6 +63,7 @@ impl Binder<'_> {
 
     pub fn postgres_cast(&self, value: Typed, ty: &Type) -> Result<Typed> {
         match (&value.ty, ty) {
+            (Type::System(_), _) | (_, Type::System(_)) => self.convert(value, ty),
             (from, _) if from.is_numeric() && ty.is_integer() && !is_implicit(from, ty) => {
                 self.whole(value, ty)
             }

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-
 use crate::error::Result;
 use crate::functions;
+use crate::pg_catalog::Catalog;
 use crate::sql::ast;
 use crate::types::{Column, Type, Typed};
 use crate::warehouse::Snapshot;
@@ -20,6 +19,7 @@ pub struct Environment {
     pub search_path: Vec<String>,
     pub routines: Arc<Routines>,
     pub parameters: Vec<Parameter>,
+    pub catalog: Arc<Catalog>,
     pub host: Arc<dyn Host>,
 }
 
@@ -30,13 +30,6 @@ pub trait Host: Send + Sync {
 
     /// Fails unless the user may run outside programs.
     fn check_transform(&self) -> Result<()>;
-
-    /// The columns and rows of a table of `pg_catalog` or `information_schema`.
-    fn system_table(
-        &self,
-        database: Option<&str>,
-        name: &str,
-    ) -> Result<Option<(Vec<Column>, RecordBatch)>>;
 }
 
 /// The functions that users have declared.

@@ -138,6 +138,13 @@ impl Binder<'_> {
                 }
                 vec![collection, index]
             }
+            _ if LIKE_TYPED.contains(&name) && self.reads_catalog => {
+                let values = self.alike(operands)?;
+                if name == "/" && values.iter().all(|value| value.ty.plain().is_integer()) {
+                    return self.function("div", values);
+                }
+                self.with_typed_literals(values)?
+            }
             _ if LIKE_TYPED.contains(&name) => self.alike(operands)?,
             _ if operands.iter().any(|operand| self.is_untyped(operand)) => {
                 self.with_inferred_parameters(name, operands)?

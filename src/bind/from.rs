@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use itertools::Itertools;
 
 use super::relation::{Field, Relation, Visibility, filter, limit};
@@ -14,7 +13,7 @@ use crate::error::Result;
 use crate::plan::{self, ScanColumn};
 use crate::sql::ast::{self, Name, Sample, Source};
 use crate::sql::{Parser, parse_with};
-use crate::types::{Column, HashVersion, Type, storage_schema};
+use crate::types::{Column, HashVersion, Type};
 use crate::warehouse::{Table, View};
 use crate::{bail, error, functions};
 
@@ -121,21 +120,7 @@ impl Binder<'_> {
         Err(error.suggest(&name.name, known))
     }
 
-    fn system_table(&mut self, name: &Name) -> Result<Option<Relation>> {
-        let found = self.environment.host.system_table(name.database.as_deref(), &name.name)?;
-        let Some((columns, rows)) = found else { return Ok(None) };
-        self.reads_catalog = true;
-        let fields = columns
-            .iter()
-            .map(|column| self.table_field(name.database.as_deref(), &name.name, column))
-            .collect_vec();
-        let ids = fields.iter().map(|field| field.column.clone()).collect_vec();
-        let plan =
-            plan::rows(RecordBatch::try_new(storage_schema(&ids), rows.columns().to_vec())?)?;
-        Ok(Some(Relation { plan, fields }))
-    }
-
-    fn table_field(&mut self, database: Option<&str>, table: &str, column: &Column) -> Field {
+    pub fn table_field(&mut self, database: Option<&str>, table: &str, column: &Column) -> Field {
         let field = Field::new(&column.name, self.new_column(&column.name, column.ty.clone()));
         Field { database: database.map(str::to_owned), table: Some(table.to_owned()), ..field }
     }
@@ -217,7 +202,9 @@ impl Binder<'_> {
         let query = parse_with(&view.text, view.quoting, Parser::query)?;
         let database = mem::replace(&mut self.database, view.database.clone());
         let common_tables = mem::take(&mut self.common_tables);
+        let reads_catalog = mem::take(&mut self.reads_catalog);
         let relation = self.expand(0, |binder| binder.query(&query));
+        self.reads_catalog = reads_catalog;
         (self.database, self.common_tables) = (database, common_tables);
         let Relation { plan, fields: outputs } = relation?;
 

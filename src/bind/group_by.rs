@@ -269,6 +269,7 @@ impl Binder<'_> {
             _ => bail!(FeatureNotSupported, "WITHIN GROUP is supported with one ascending key"),
         }
         let filter = call.filter.as_ref().map(|filter| self.condition(filter)).transpose()?;
+        let arguments = self.for_function(name, arguments)?;
         Ok((functions::aggregate(name, arguments, call.distinct, self.context())?, filter))
     }
 

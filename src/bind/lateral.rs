@@ -69,7 +69,8 @@ impl Binder<'_> {
     /// The rows of a call as an array, and a column for one of them.
     fn table_rows(&mut self, name: &str, call: &Call) -> Result<(Typed, Column)> {
         refuse_modifiers(call)?;
-        let rows = functions::table(name, self.arguments(call)?, self.context())?;
+        let arguments = self.arguments(call)?;
+        let rows = functions::table(name, self.for_function(name, arguments)?, self.context())?;
         self.with_element(name, rows)
     }
 

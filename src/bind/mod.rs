@@ -29,6 +29,7 @@ mod set_operation;
 mod step;
 mod storage;
 mod subquery;
+mod system;
 mod transform;
 mod values;
 mod window;
@@ -54,7 +55,7 @@ pub struct BoundQuery {
 }
 
 pub fn query(environment: &Environment, query: &ast::Query) -> Result<BoundQuery> {
-    bind_query(environment, query, false)
+    bind_query(environment, query, false, false)
 }
 
 /// For rows that go to a client. With `skep.output=hive`, a constant decimal in the select list
@@ -64,17 +65,20 @@ pub fn query_for_display(environment: &Environment, query: &ast::Query) -> Resul
     let needs_no_job = settings.get("hive.fetch.task.conversion") != Some("none")
         && query.order_by.is_empty()
         && matches!(&query.body, ast::Body::Select(select) if select.group_by.is_none());
-    bind_query(environment, query, needs_no_job && settings.get("skep.output") == Some("hive"))
+    let as_hive = settings.prints_as_hive();
+    bind_query(environment, query, needs_no_job && as_hive, !as_hive)
 }
 
 fn bind_query(
     environment: &Environment,
     query: &ast::Query,
     narrows_constants: bool,
+    keeps_system_types: bool,
 ) -> Result<BoundQuery> {
     Binder::run(environment, |binder| {
         binder.narrows_constants = narrows_constants;
         let relation = binder.query(query)?;
+        let relation = binder.published(relation, keeps_system_types)?;
         let columns = relation.named_columns();
         let Relation { plan, .. } = binder.with_distinct_ids(relation)?;
         Ok(BoundQuery { plan, columns, parameter_types: binder.parameter_types() })

@@ -95,11 +95,12 @@ impl Binder<'_> {
         keys.iter().map(|key| self.expr(&key.expr).map(|value| self.sort_key(value, key))).collect()
     }
 
-    /// NULL is the smallest value, or with `hive.default.nulls.last` the largest.
+    /// NULL is the smallest value, or with `hive.default.nulls.last` or on the catalogs the largest.
     fn sort_key(&self, value: Typed, key: &OrderKey) -> SortKey {
-        let is_largest = self.settings().flag("hive.default.nulls.last", false);
+        let is_largest =
+            self.reads_catalog || self.settings().flag("hive.default.nulls.last", false);
         let nulls_first = key.nulls_first.unwrap_or(key.ascending != is_largest);
-        SortKey { value, ascending: key.ascending, nulls_first }
+        SortKey { value: value.plain(), ascending: key.ascending, nulls_first }
     }
 
     fn row_count(&mut self, count: Option<&ast::Expr>) -> Result<Option<i64>> {

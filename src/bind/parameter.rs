@@ -9,7 +9,7 @@ use crate::bail;
 use crate::error::Result;
 use crate::sql::WIDE_DECIMAL;
 use crate::sql::ast::{self, ExprKind};
-use crate::types::{Type, Typed};
+use crate::types::{SystemType, Type, Typed};
 
 impl Binder<'_> {
     pub fn parameter(&mut self, index: usize, expected: &Type) -> Result<Typed> {
@@ -19,6 +19,7 @@ impl Binder<'_> {
         // The value must arrive whole, so the parameter takes no length or scale.
         let inferred = match expected {
             Type::Void | Type::Char(_) | Type::Varchar(_) => Type::String,
+            Type::System(SystemType::Reference(_)) => Type::String,
             Type::Decimal(..) => WIDE_DECIMAL,
             other => other.clone(),
         };

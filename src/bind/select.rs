@@ -143,7 +143,12 @@ impl Binder<'_> {
     }
 
     fn column_name(&self, expr: &ast::Expr) -> Option<String> {
-        let (ExprKind::Name(name) | ExprKind::Field(_, name)) = &expr.kind else { return None };
+        let name = match &expr.kind {
+            ExprKind::Name(name) | ExprKind::Field(_, name) => name,
+            ExprKind::Call(call) if self.reads_catalog => return Some(call.name.name.clone()),
+            ExprKind::Cast(value, _) if self.reads_catalog => return self.column_name(value),
+            _ => return None,
+        };
         let field = path(expr).and_then(|path| self.frame.find(&path).ok()?);
         Some(field.map_or(&name.name, |field| &field.name).clone())
     }

@@ -88,7 +88,7 @@ impl Binder<'_> {
         ignore_nulls: bool,
         over: Over,
     ) -> Result<Typed> {
-        let window = functions::window(name, arguments, self.context())?;
+        let window = functions::window(name, self.for_function(name, arguments)?, self.context())?;
         let mut function = WindowFunction::new(window.function.clone(), window.args.clone());
         function.params.null_treatment =
             (ignore_nulls || window.ignore_nulls).then_some(NullTreatment::IgnoreNulls);

@@ -81,12 +81,12 @@ impl<'a> Call<'a> {
 
     /// Converts one argument. Numbers, dates and booleans do not pass for one another.
     pub fn convert(mut self, index: usize, to: &Type) -> Result<Self> {
-        let from = self.ty(index);
+        let (from, plain) = (self.ty(index).plain(), to.plain());
         let is_akin = from.is_text()
-            || to.is_text()
-            || *from == Type::Void
-            || (from.is_numeric(), from.is_time()) == (to.is_numeric(), to.is_time());
-        if index >= self.args.len() || !is_akin || !is_castable(from, to) {
+            || plain.is_text()
+            || from == Type::Void
+            || (from.is_numeric(), from.is_time()) == (plain.is_numeric(), plain.is_time());
+        if index >= self.args.len() || !is_akin || !is_castable(&from, &plain) {
             return Err(self.mismatch());
         }
         let arg = std::mem::replace(&mut self.args[index], constant::int(0));

@@ -23,7 +23,7 @@ pub(super) fn null(ty: Type) -> Result<Typed> {
     Ok(Typed::new(lit(ScalarValue::try_new_null(&ty.storage())?), ty))
 }
 
-pub(super) fn text(value: &str) -> Typed {
+pub fn text(value: &str) -> Typed {
     Typed::new(lit(ScalarValue::Utf8View(Some(value.to_owned()))), Type::String)
 }
 

@@ -21,18 +21,19 @@ use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
 
 pub use aggregate::{Aggregate, depends_on_order};
-pub use constant::{constant, literal, narrow_constant};
+pub use call::Call;
+pub use constant::{constant, literal, narrow_constant, text};
 pub use registry::{Function, Kind, all, for_class, lookup, names, reference};
 pub use scalar::collection::field;
 pub use scalar::conversion::{cast, printed};
 pub use scalar::digest::bucket;
+pub use scalar::postgres_names::{name_parts, quote_name};
 pub use text_equality::with_fast_text_equality;
 pub use window::Window;
 
 use crate::error::Result;
 use crate::settings::Settings;
 use crate::types::Typed;
-use call::Call;
 use registry::{Builder, find};
 
 /// What a function may know about the statement that calls it.

@@ -65,6 +65,16 @@ macro_rules! family {
 pub(super) use family;
 
 impl Function {
+    /// A scalar function that another module builds, with a [`Call`] of its own.
+    pub const fn described(
+        name: &'static str,
+        usage: &'static str,
+        description: &'static str,
+    ) -> Self {
+        let builder = Builder::Scalar(|call| Err(call.mismatch()));
+        Self { name, aliases: &[], usage, description, builder }
+    }
+
     pub fn kind(&self) -> Kind {
         match self.builder {
             Builder::Scalar(_) => Kind::Scalar,

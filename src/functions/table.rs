@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, ListArray, UInt32Array};
 use arrow::compute::take;
 use itertools::Itertools;
 
@@ -10,6 +10,7 @@ use super::call::Call;
 use super::constant;
 use super::registry::family;
 use super::scalar::collection::structure;
+use super::scalar::postgres_names::RESERVED_WORDS;
 use crate::bail;
 use crate::error::Result;
 use crate::types::nested::{list, record, with_entries};
@@ -33,6 +34,15 @@ family!("Table functions", Table {
         => |call| tuple(call, |call, part| super::scalar::url::tuple_part(call.step(vec![call.arg(0), part])));
     "replicate_rows", "replicate_rows(n, a, ...)", "The arguments, n times over (`col0`, `col1`, ...)." => replicate_rows;
     "generate_series", "generate_series(first, last[, step])", "A row for each integer, or each timestamp, from first to last." => generate_series;
+    "generate_subscripts", "generate_subscripts(array, 1)", "A row for each position in the array, from 1." => |call| {
+        let last = super::call("array_length", call.args.clone(), call.context)?;
+        generate_series(call.step(vec![constant::int(1), last]))
+    };
+    "_pg_expandarray", "_pg_expandarray(array)", "A row for each element (`x`), with its position from 1 (`n`)." => expand_array;
+    "pg_get_keywords", "pg_get_keywords()", "A row for each reserved word (`word`, `catcode`, `catdesc`)." => |call| {
+        let row = |word| structure(["word", "catcode", "catdesc"].map(String::from), [word, "R", "reserved"].map(constant::text).into());
+        super::call("array", RESERVED_WORDS.split(' ').map(row).collect(), call.arity(0..=0)?.context)
+    };
 });
 
 fn numbered(prefix: &'static str) -> impl Iterator<Item = String> {
@@ -59,14 +69,30 @@ fn explode(call: Call, name: &str, with_position: bool) -> Result<Typed> {
         let mut columns =
             if is_map { entries.as_struct().columns().to_vec() } else { vec![entries.clone()] };
         if with_position {
-            let mut positions = vec![0; entries.len()];
-            for ends in lists.offsets().windows(2) {
-                (ends[0]..ends[1]).for_each(|entry| positions[entry as usize] = entry - ends[0]);
-            }
-            columns.insert(0, Arc::new(Int32Array::from(positions)));
+            columns.insert(0, positions(lists, 0));
         }
         with_entries(lists, batch.ty, record(&row, columns, entries.len(), None)?)
     })
+}
+
+fn expand_array(call: Call) -> Result<Typed> {
+    let call = call.arity(1..=1)?;
+    let Type::Array(element) = call.ty(0).clone() else { return Err(call.mismatch()) };
+    let row = Type::Struct(vec![Column::new("x", *element), Column::new("n", Type::Int)]);
+    call.kernel(Type::array(row.clone()), move |batch| {
+        let (lists, entries) = (batch.operand(0).as_list::<i32>(), batch.entries(0));
+        let columns = vec![entries.clone(), positions(lists, 1)];
+        with_entries(lists, batch.ty, record(&row, columns, entries.len(), None)?)
+    })
+}
+
+/// Each entry's position in its list, counted from `first`.
+fn positions(lists: &ListArray, first: i32) -> ArrayRef {
+    let mut positions = vec![0; lists.values().len()];
+    for ends in lists.offsets().windows(2) {
+        (ends[0]..ends[1]).for_each(|entry| positions[entry as usize] = entry - ends[0] + first);
+    }
+    Arc::new(Int32Array::from(positions))
 }
 
 fn stack(call: Call) -> Result<Typed> {

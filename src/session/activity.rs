@@ -12,6 +12,7 @@ use super::TransactionStatus;
 use crate::error;
 use crate::error::Result;
 use crate::plan::Job;
+use crate::sql::command::SessionCommand;
 
 /// The open sessions, by the number that clients know as their process id.
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub struct Backend {
     pub secret: i32,
     pub user: String,
     pub started: DateTime<Utc>,
+    /// What `set_config` has asked for in the running statement.
+    pub(super) assignments: Mutex<Vec<SessionCommand>>,
     status: Mutex<Status>,
     interrupt: Mutex<Option<Interrupt>>,
     thread: Thread,
@@ -62,6 +65,7 @@ impl Registry {
             secret: rand::random(),
             user: user.to_owned(),
             started: Utc::now(),
+            assignments: Mutex::default(),
             status: Mutex::default(),
             interrupt: Mutex::default(),
             thread: thread::current(),

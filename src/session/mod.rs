@@ -6,6 +6,7 @@
 mod activity;
 mod admission;
 mod buffer;
+mod catalog;
 mod client;
 mod copy;
 mod cursor;

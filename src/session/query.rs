@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::rows::Rows;
@@ -36,17 +35,20 @@ impl Run<'_> {
 
     pub fn environment_at(&self, snapshot: Snapshot) -> Result<Environment> {
         let settings = Arc::clone(&self.state.settings);
+        let (routines, snapshot) = (self.routines_at(&snapshot)?, Arc::new(snapshot));
+        let functions = functions::Context {
+            zone: settings.time_zone(),
+            now: self.now,
+            user: self.user.name.clone(),
+            database: self.state.database.clone(),
+            settings,
+        };
         Ok(Environment {
-            routines: self.routines_at(&snapshot)?,
-            snapshot: Arc::new(snapshot),
-            search_path: super::set::search_path(&settings).collect(),
-            functions: functions::Context {
-                zone: settings.time_zone(),
-                now: self.now,
-                user: self.user.name.clone(),
-                database: self.state.database.clone(),
-                settings,
-            },
+            catalog: self.catalog(&snapshot, &functions, &routines),
+            search_path: super::set::search_path(&functions.settings).collect(),
+            routines,
+            snapshot,
+            functions,
             parameters: self.parameters.clone(),
             host: Arc::new(SessionHost {
                 service: Arc::clone(&self.service),
@@ -135,13 +137,5 @@ impl Host for SessionHost {
                 "TRANSFORM runs a program on the server, so it needs an admin user and a server started with --allow-transform"
             )),
         }
-    }
-
-    fn system_table(
-        &self,
-        _database: Option<&str>,
-        _name: &str,
-    ) -> Result<Option<(Vec<Column>, RecordBatch)>> {
-        Ok(None)
     }
 }

@@ -120,6 +120,7 @@ impl<'a> Run<'a> {
         self.client.start_rows(&self.session.shape(rows.columns.clone(), formats))?;
         let count = self.drain(rows, limit, |run, batch| run.client.send_rows(&batch))?;
         self.service.metrics.rows_sent.fetch_add(count, Relaxed);
+        self.apply_assignments()?;
         Ok(if limit == Some(count) {
             Completion::Suspended
         } else {
@@ -152,6 +153,7 @@ impl<'a> Run<'a> {
     pub fn start(&mut self, statement: &Statement, portal: &mut Portal) -> Result<Option<String>> {
         self.check_usable(statement)?;
         self.begin_implicit();
+        self.backend.assignments.lock().clear();
         portal.stage = Stage::Done;
         match self.dispatch(statement)? {
             Outcome::Done(tag) => Ok(Some(tag)),

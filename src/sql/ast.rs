@@ -250,8 +250,6 @@ pub enum CastTarget {
     Postgres(Type),
     /// PostgreSQL's NUMERIC without a precision, which must not round.
     Numeric,
-    /// `oid`, `regclass` or another type that stands for a row of the system catalogs.
-    Catalog(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,17 +6,14 @@ use super::Parser;
 use super::ast::CastTarget;
 use crate::error;
 use crate::error::Result;
-use crate::types::{Column, Type};
+use crate::types::{Column, SystemType, Type};
 
 /// Holds PostgreSQL's NUMERIC without a precision.
 pub const WIDE_DECIMAL: Type = Type::Decimal(38, 18);
 
-const CATALOG_TYPES: &[&str] =
-    &["oid", "regclass", "regtype", "regproc", "regprocedure", "regnamespace", "regrole"];
-
 impl Parser<'_> {
     pub fn data_type(&mut self) -> Result<Type> {
-        self.type_name(self.reading.quotes_names())
+        Ok(self.type_name(self.reading.quotes_names())?.plain())
     }
 
     /// The type of a CAST, or of `::` if `colons`.
@@ -24,13 +21,9 @@ impl Parser<'_> {
         let postgres = colons || self.reading.quotes_names();
         let start = self.position();
         let name = self.unqualified_type()?;
-        if !self.at(Token::LParen) && !self.at(Token::LBracket) {
-            if postgres && matches!(name.as_str(), "numeric" | "decimal") {
-                return Ok(CastTarget::Numeric);
-            }
-            if let Some(name) = CATALOG_TYPES.iter().find(|known| **known == name) {
-                return Ok(CastTarget::Catalog(name));
-            }
+        let is_bare = !self.at(Token::LParen) && !self.at(Token::LBracket);
+        if is_bare && postgres && matches!(name.as_str(), "numeric" | "decimal") {
+            return Ok(CastTarget::Numeric);
         }
         self.rewind(start);
         self.type_name(postgres).map(if colons { CastTarget::Postgres } else { CastTarget::Type })
@@ -40,11 +33,17 @@ impl Parser<'_> {
         if !matches!(self.peek(), Token::Word(_)) {
             return Err(self.expected("a type"));
         }
-        let name = self.word()?.name;
-        if matches!(name.as_str(), "pg_catalog" | "information_schema") && self.eat(Token::Period) {
-            return Ok(self.word()?.name);
+        let mut word = self.word()?;
+        let is_schema = matches!(word.name.as_str(), "pg_catalog" | "information_schema");
+        if is_schema && self.eat(Token::Period) {
+            word = self.word()?;
         }
-        Ok(name)
+        // In quotes, `char` is another type.
+        Ok(if word.name == "char" && word.quote == Some('"') {
+            "\"char\"".into()
+        } else {
+            word.name
+        })
     }
 
     fn type_name(&mut self, postgres: bool) -> Result<Type> {
@@ -70,7 +69,9 @@ impl Parser<'_> {
             "smallint" | "int2" => Type::SmallInt,
             "int" | "integer" | "int4" => Type::Int,
             "bigint" | "int8" => Type::BigInt,
-            _ if CATALOG_TYPES.contains(&name.as_str()) => Type::BigInt,
+            _ if let Some(system) = SystemType::named(&name) => Type::System(system),
+            "xid" => Type::BigInt,
+            "cardinal_number" => Type::Int,
             "real" | "float4" => Type::Float,
             "float" => match self.size("FLOAT precision", 1, 53)? {
                 Some(25..) => Type::Double,
@@ -84,8 +85,8 @@ impl Parser<'_> {
             "decimal" | "dec" | "numeric" if self.at(Token::LParen) => self.decimal()?,
             "decimal" | "dec" | "numeric" if postgres => WIDE_DECIMAL,
             "decimal" | "dec" | "numeric" => Type::Decimal(10, 0),
-            "string" | "text" | "name" | "json" | "jsonb" | "uuid" | "unknown"
-            | "sql_identifier" | "character_data" => Type::String,
+            "string" | "text" | "json" | "jsonb" | "uuid" | "unknown" | "sql_identifier"
+            | "character_data" | "yes_or_no" => Type::String,
             "varchar" => self.varchar()?,
             "char" | "character" if self.eat("VARYING") => self.varchar()?,
             "char" | "character" | "bpchar" => {

@@ -117,7 +117,12 @@ impl Parser<'_> {
             let negated = self.at("IS DISTINCT");
             return Some((("<=>", negated, Precedence::Equality), if negated { 3 } else { 4 }));
         }
-        Some((infix(self.peek())?, 1))
+        // The lexer keeps these apart, because `>>` also ends a nested type.
+        match (self.peek(), self.peek_at(1)) {
+            (Token::Lt, Token::Lt) => Some((("shiftleft", false, Precedence::BitAnd), 2)),
+            (Token::Gt, Token::Gt) => Some((("shiftright", false, Precedence::BitAnd), 2)),
+            (token, _) => Some((infix(token)?, 1)),
+        }
     }
 
     /// What follows the operator `name`.

@@ -46,6 +46,9 @@ pub fn common_type(a: &Type, b: &Type) -> Option<Type> {
     Some(match (a, b) {
         _ if a == b => a.clone(),
         (Void, other) | (other, Void) => other.clone(),
+        (Type::System(system), other) | (other, Type::System(system)) => {
+            common_type(&system.base(), other)?
+        }
         (Char(a), Char(b)) => Char(*a.max(b)),
         (Varchar(a), Varchar(b)) => Varchar(*a.max(b)),
         (Array(a), Array(b)) => Type::array(common_type(a, b)?),
@@ -77,6 +80,9 @@ pub fn comparison_type(a: &Type, b: &Type) -> Option<Type> {
         ty.is_numeric() || ty.is_text() || matches!(ty, Type::Boolean | Type::Timestamp)
     };
     match (a, b) {
+        (Type::System(system), other) | (other, Type::System(system)) => {
+            comparison_type(&system.base(), other)
+        }
         (Type::Struct(a), Type::Struct(b)) if a.len() == b.len() => std::iter::zip(a, b)
             .map(|(a, b)| Some(Column::new(&a.name, comparison_type(&a.ty, &b.ty)?)))
             .collect::<Option<_>>()

@@ -15,6 +15,7 @@ mod postgres;
 pub mod print;
 mod printer;
 pub mod raw_bytes;
+mod system;
 mod views;
 
 use std::fmt;
@@ -29,6 +30,7 @@ pub use cast::{cast, limit_length};
 pub use coerce::{common_type, comparison_type, is_castable, is_implicit};
 pub use hash::{HashVersion, hive_hash};
 pub use printer::Printer;
+pub use system::{Referent, SystemType};
 pub use views::ViewBuilder;
 
 /// Storage of timestamps and day-time intervals: nanoseconds in 128 bits, because no Arrow
@@ -68,6 +70,8 @@ pub enum Type {
     Struct(Vec<Column>),
     /// Stored as a struct of `tag`, then `field0`, `field1` and so on.
     Union(Vec<Type>),
+    /// Only in queries on the system catalogs, and never in a table.
+    System(SystemType),
 }
 
 /// A name with a type: a table's column, a result's column or a struct's field.
@@ -97,6 +101,7 @@ impl Type {
     pub fn storage(&self) -> DataType {
         match self {
             Self::Void => DataType::Null,
+            Self::System(system) => system.base().storage(),
             Self::Boolean => DataType::Boolean,
             Self::TinyInt => DataType::Int8,
             Self::SmallInt => DataType::Int16,
@@ -200,6 +205,7 @@ impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Void => f.write_str("void"),
+            Self::System(system) => f.write_str(system.name()),
             Self::Boolean => f.write_str("boolean"),
             Self::TinyInt => f.write_str("tinyint"),
             Self::SmallInt => f.write_str("smallint"),

@@ -2,7 +2,7 @@
 
 use postgres_types::Type as Pg;
 
-use super::Type;
+use super::{SystemType, Type};
 
 impl Type {
     /// Arrays of scalars are arrays. Maps, structs and arrays that may be ragged are json.
@@ -31,6 +31,9 @@ impl Type {
             Self::Timestamp => (Pg::TIMESTAMP, Pg::TIMESTAMP_ARRAY),
             Self::TimestampLocalTz => (Pg::TIMESTAMPTZ, Pg::TIMESTAMPTZ_ARRAY),
             Self::IntervalYearMonth | Self::IntervalDayTime => (Pg::INTERVAL, Pg::INTERVAL_ARRAY),
+            Self::System(SystemType::Name) => (Pg::NAME, Pg::NAME_ARRAY),
+            Self::System(SystemType::Letter) => (Pg::CHAR, Pg::CHAR_ARRAY),
+            Self::System(_) => (Pg::OID, Pg::OID_ARRAY),
             Self::Array(_) | Self::Map(..) | Self::Struct(_) | Self::Union(_) => return None,
         })
     }
@@ -50,7 +53,9 @@ impl Type {
     /// `typlen`: the bytes of a value, or -1 if that varies.
     pub fn postgres_size(&self) -> i16 {
         match self {
-            Self::Boolean => 1,
+            Self::Boolean | Self::System(SystemType::Letter) => 1,
+            Self::System(SystemType::Name) => 64,
+            Self::System(_) => 4,
             Self::TinyInt | Self::SmallInt => 2,
             Self::Int | Self::Float | Self::Date => 4,
             Self::BigInt | Self::Double | Self::Timestamp | Self::TimestampLocalTz => 8,

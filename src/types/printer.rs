@@ -50,6 +50,7 @@ impl Printer {
     pub fn new(array: &ArrayRef, ty: &Type, zone: Tz) -> Self {
         let child = |array: &ArrayRef, ty: &Type| Self::new(array, ty, zone);
         let values = match ty {
+            Type::System(system) => return child(array, &system.base()),
             Type::Void => Values::Void,
             Type::Boolean => Values::Boolean(array.as_boolean().clone()),
             Type::TinyInt => Values::TinyInt(buffer::<Int8Type>(array)),

@@ -62,9 +62,8 @@ pub fn parameter(
     let datum = match (bytes, wire_type) {
         (None, _) => Datum::Null,
         (Some(bytes), _) if !binary => from_text(utf8(bytes)?, &ty, zone)?,
-        (Some(bytes), &Pg::OID) => {
-            Datum::Integer(u32::from_be_bytes(bytes.try_into().map_err(|_| malformed(&ty))?).into())
-        }
+        (Some(bytes), &Pg::OID) => from_binary(bytes, &Type::OID, zone)?,
+        (Some(bytes), &Pg::OID_ARRAY) => from_binary(bytes, &Type::array(Type::OID), zone)?,
         (Some([1, json @ ..]), &Pg::JSONB) => from_binary(json, &ty, zone)?,
         (Some(bytes), &Pg::UUID) if bytes.len() == 16 => Datum::Text(
             [0..4, 4..6, 6..8, 8..10, 10..16]
@@ -124,6 +123,7 @@ pub fn from_text<'a>(text: &'a str, ty: &Type, zone: Tz) -> Result<Datum<'a>> {
     // Hive's parser would roll February 30 over into March.
     let is_real_day = || chrono::NaiveDate::parse_and_remainder(trimmed, "%Y-%m-%d").is_ok();
     let datum = match ty {
+        Type::System(system) => return from_text(text, &system.base(), zone),
         Type::Void => None,
         Type::String | Type::Varchar(_) | Type::Char(_) => Some(Datum::Text(text.into())),
         Type::Boolean => match trimmed.to_lowercase().as_str() {
@@ -283,6 +283,7 @@ pub fn from_binary<'a>(mut bytes: &'a [u8], ty: &Type, zone: Tz) -> Result<Datum
         (Type::TinyInt | Type::SmallInt, 2) | (Type::Int, 4) | (Type::BigInt, 8) => {
             Datum::Integer(bytes.get_int(bytes.len()).into())
         }
+        (&Type::OID, 4) => Datum::Integer(bytes.get_u32().into()),
         (Type::Float, 4) => Datum::Float(bytes.get_f32().into()),
         (Type::Double, 8) => Datum::Float(bytes.get_f64()),
         (Type::Decimal(..), _) => numeric::read(bytes)
@@ -366,6 +367,7 @@ pub fn build(values: Vec<Datum>, ty: &Type) -> Result<ArrayRef> {
     let nulls =
         || Some(values.iter().map(|value| !matches!(value, Datum::Null)).collect::<NullBuffer>());
     Ok(match ty {
+        Type::System(system) => build(values, &system.base())?,
         Type::Void => Arc::new(NullArray::new(values.len())),
         Type::Boolean => Arc::new(BooleanArray::new(
             values.iter().map(|value| matches!(value, Datum::Boolean(true))).collect(),

@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::session::Shape;
 use crate::settings::Settings;
 use crate::types::calendar::{Zone, split_seconds};
-use crate::types::{Printer, Type, print, raw_bytes};
+use crate::types::{Printer, SystemType, Type, print, raw_bytes};
 
 /// The type that a column is said to have. Hive's text is valid PostgreSQL text only for some.
 pub fn wire_type<'a>(ty: &'a Type, settings: &Settings) -> &'a Type {
@@ -138,6 +138,8 @@ enum Values {
     SmallInt(ScalarBuffer<i16>),
     Int(ScalarBuffer<i32>),
     BigInt(ScalarBuffer<i64>),
+    Oid(ScalarBuffer<i64>),
+    Letter(StringViewArray),
     Float(ScalarBuffer<f32>),
     Double(ScalarBuffer<f64>),
     Decimal(ScalarBuffer<i128>, u8),
@@ -178,6 +180,9 @@ impl Encoder {
             Type::SmallInt => Values::SmallInt(buffer::<Int16Type>(array)),
             Type::Int => Values::Int(buffer::<Int32Type>(array)),
             Type::BigInt => Values::BigInt(buffer::<Int64Type>(array)),
+            Type::System(SystemType::Name) => Values::Text(array.as_string_view().clone()),
+            Type::System(SystemType::Letter) => Values::Letter(array.as_string_view().clone()),
+            Type::System(_) => Values::Oid(buffer::<Int64Type>(array)),
             Type::Float => Values::Float(buffer::<Float32Type>(array)),
             Type::Double => Values::Double(buffer::<Float64Type>(array)),
             Type::Decimal(_, scale) => Values::Decimal(buffer::<Decimal128Type>(array), *scale),
@@ -267,7 +272,7 @@ impl Encoder {
                 printer.write(row, out);
                 make_valid(out, start);
             }
-            Values::Text(values) => {
+            Values::Text(values) | Values::Letter(values) => {
                 let text = values.value(row).as_bytes();
                 out.extend_from_slice(text);
                 if !text.is_ascii() {
@@ -278,7 +283,7 @@ impl Encoder {
             Values::TinyInt(values) => print::integer(values[row], out),
             Values::SmallInt(values) => print::integer(values[row], out),
             Values::Int(values) => print::integer(values[row], out),
-            Values::BigInt(values) => print::integer(values[row], out),
+            Values::BigInt(values) | Values::Oid(values) => print::integer(values[row], out),
             Values::Float(values) => write_float(values[row], 1e6, out),
             Values::Double(values) => write_float(values[row], 1e15, out),
             Values::Decimal(values, scale) => print::decimal(values[row], *scale, out),
@@ -379,6 +384,8 @@ impl Encoder {
             Values::SmallInt(values) => out.put_i16(values[row]),
             Values::Int(values) => out.put_i32(values[row]),
             Values::BigInt(values) => out.put_i64(values[row]),
+            Values::Oid(values) => out.put_u32(values[row] as u32),
+            Values::Letter(values) => out.push(values.value(row).bytes().next().unwrap_or(0)),
             Values::Float(values) => out.put_f32(values[row]),
             Values::Double(values) => out.put_f64(values[row]),
             Values::Decimal(values, scale) => numeric::write(values[row], *scale, out),

@@ -136,7 +136,7 @@ impl<'a> Stripe<'a> {
             .get(&(node.id, Kind::Present as i32))
             .is_some_and(|range| !range.is_empty());
         let values: Values = match node.ty {
-            Type::Void | Type::Boolean => {
+            Type::Void | Type::System(_) | Type::Boolean => {
                 let mut bits = Bits::new(self.stream(node, Kind::Data));
                 Box::new(move |count, nulls| {
                     spread_array(Arc::new(BooleanArray::from(bits.take(count)?)), nulls.as_ref())

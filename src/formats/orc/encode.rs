@@ -139,7 +139,7 @@ impl Encoder {
         };
         self.summary.values += array.len() as u64;
         match self.ty {
-            Type::Void => {}
+            Type::Void | Type::System(_) => {}
             Type::Boolean => {
                 self.booleans.append_buffer(array.as_boolean().values());
                 self.summary.sum += array.as_boolean().true_count() as u64;
@@ -313,6 +313,7 @@ impl Encoder {
         let (mut encoding, kinds): (_, &[Kind]) = match self.ty {
             Type::Struct(_) => (Encoding::Direct, &[]),
             Type::Void
+            | Type::System(_)
             | Type::Boolean
             | Type::TinyInt
             | Type::Float

@@ -45,7 +45,7 @@ impl Node {
         let mut ty = proto::Type::default();
         ty.subtypes.extend(self.children.iter().map(|child| child.id as u32));
         let kind = match &self.ty {
-            Type::Void | Type::Boolean => Kind::Boolean,
+            Type::Void | Type::System(_) | Type::Boolean => Kind::Boolean,
             Type::TinyInt => Kind::Byte,
             Type::SmallInt => Kind::Short,
             Type::Int | Type::IntervalYearMonth => Kind::Int,

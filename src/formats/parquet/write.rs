@@ -200,7 +200,7 @@ fn node(name: &str, ty: &Type, repetition: Repetition, timestamp: Physical) -> R
         Type::Boolean => leaf(Physical::BOOLEAN),
         Type::TinyInt => leaf(Physical::INT32).with_converted_type(INT_8),
         Type::SmallInt => leaf(Physical::INT32).with_converted_type(INT_16),
-        Type::Void | Type::Int | Type::IntervalYearMonth => leaf(Physical::INT32),
+        Type::Void | Type::System(_) | Type::Int | Type::IntervalYearMonth => leaf(Physical::INT32),
         Type::Date => leaf(Physical::INT32).with_converted_type(DATE),
         Type::BigInt => leaf(Physical::INT64),
         Type::Float => leaf(Physical::FLOAT),

@@ -23,7 +23,7 @@ pub fn append_cell(cell: &[u8], ty: &Type, builder: &mut Builder) -> Result<()> 
 
 fn append(bytes: &mut Cursor, ty: &Type, builder: &mut Builder) -> Result<()> {
     match ty {
-        Type::Void => builder.null(),
+        Type::Void | Type::System(_) => builder.null(),
         Type::Boolean | Type::TinyInt => builder.integer(bytes.byte()?.cast_signed().into()),
         Type::SmallInt => builder.integer(i16::from_be_bytes(bytes.array()?).into()),
         Type::Int | Type::BigInt | Type::Date | Type::IntervalYearMonth => {

@@ -39,6 +39,11 @@ fn to(call: Call, ty: Type) -> Result<Typed> {
 
 /// Hive's CAST: a value that does not convert becomes NULL.
 pub fn cast(value: Typed, to: &Type, context: &Context) -> Result<Typed> {
+    let converted = cast_plain(value.plain(), &to.plain(), context)?;
+    Ok(Typed::new(converted.expr, to.clone()))
+}
+
+fn cast_plain(value: Typed, to: &Type, context: &Context) -> Result<Typed> {
     let (from, zone) = (value.ty.clone(), context.zone);
     if from == *to || (from.is_text() && *to == Type::String) {
         return Ok(Typed::new(value.expr, to.clone()));

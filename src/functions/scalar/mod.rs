@@ -12,6 +12,7 @@ pub mod json;
 mod mask;
 mod math;
 mod pattern;
+pub mod postgres_names;
 mod postgres_template;
 mod postgres_text;
 pub mod postgres_time;
@@ -45,4 +46,5 @@ pub(super) const FAMILIES: &[Family] = &[
     session::FAMILY,
     postgres_time::FAMILY,
     postgres_text::FAMILY,
+    postgres_names::FAMILY,
 ];

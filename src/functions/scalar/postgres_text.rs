@@ -1,9 +1,11 @@
 //! PostgreSQL's text and array functions that BI tools generate.
 
 use arrow::array::{Array, AsArray};
+use arrow::datatypes::Int32Type;
 
 use super::string::{length, split_after};
 use crate::bail;
+use crate::functions::constant;
 use crate::functions::registry::family;
 use crate::types::Type::{self, Int};
 
@@ -51,10 +53,17 @@ family!("PostgreSQL's text and arrays", Scalar {
             out.extend(present.flat_map(|text| [row.text(1), text]).skip(1));
             Ok(Some(()))
         }));
-    "array_length", "array_length(array, 1)", "The number of elements; NULL if there are none." => |call| {
+    "array_length" | "array_upper", "array_length(array, 1)", "The number of elements; NULL if there are none." => |call| {
         let call = call.arity(2..=2)?.require(|call| matches!(call.ty(0), Type::Array(_)) && call.literal_integer(1) == Some(1))?;
         call.int(|row| Some(row.list(0).len() as i32).filter(|length| *length > 0))
     };
+    "array_lower", "array_lower(array, 1)", "1, where PostgreSQL's arrays start; NULL if there are no elements."
+        => |call| call.apply("least", [crate::functions::call("array_length", call.args.clone(), call.context)?, constant::int(1)]);
+    "array_position", "array_position(array, x)", "Where x first is, from 1; NULL if it is nowhere."
+        => |call| call.takes(&[Type::array(TEXT), TEXT])?.kernel(Int, |batch| batch.map::<Int32Type>(&mut |row| {
+            let texts = batch.entries(0).as_string_view();
+            Ok(row.list(0).position(|at| texts.is_valid(at) && texts.value(at) == row.text(1)).map(|at| at as i32 + 1))
+        }));
 });
 
 /// The text cut in two, as many characters from its start or end as `count` says without its sign.

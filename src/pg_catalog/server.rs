@@ -1,0 +1,121 @@
+//! The tables that describe the server: its users, settings and sessions.
+
+use chrono::{DateTime, Utc};
+use itertools::Itertools;
+
+use super::{Catalog, Contents};
+use crate::bail;
+use crate::error::Result;
+use crate::settings::{PARAMETERS, Settings, Values};
+use crate::users::{Role, User};
+
+/// What the catalogs ask of the session.
+pub trait Server: Send + Sync {
+    /// The number of the session that asks.
+    fn pid(&self) -> i32;
+
+    fn users(&self) -> Result<Vec<User>>;
+
+    fn activity(&self) -> Vec<Activity>;
+
+    /// Ends a session's running statement, or with `terminate` the session.
+    fn interrupt(&self, pid: i32, terminate: bool);
+
+    /// Changes a setting of the session that asks, once its statement has run.
+    fn assign(&self, name: &str, value: &str, local: bool);
+}
+
+/// What one session is doing.
+pub struct Activity {
+    pub pid: i32,
+    pub user: String,
+    pub database: String,
+    pub application: String,
+    pub started: DateTime<Utc>,
+    pub state: &'static str,
+    /// The statement that is running, or else the last one, and when it started.
+    pub query: Option<(String, DateTime<Utc>)>,
+    /// The bytes read, the bytes to read and the rows read, while a query runs.
+    pub progress: Option<[u64; 3]>,
+}
+
+impl Catalog {
+    /// Every account. The person who runs a script needs none, and is listed too.
+    pub(super) fn users(&self) -> Result<Vec<User>> {
+        let all =
+            std::iter::once(User::clone(&self.viewer.user)).chain(self.viewer.server.users()?);
+        Ok(all.unique_by(|user| user.name.clone()).collect())
+    }
+
+    fn may_watch(&self, session: &Activity) -> bool {
+        self.viewer.user.is_admin() || session.user == self.viewer.user.name
+    }
+
+    /// False if there is no such session.
+    pub(super) fn interrupt(&self, pid: i32, terminate: bool) -> Result<bool> {
+        let server = &self.viewer.server;
+        let Some(session) = server.activity().into_iter().find(|it| it.pid == pid) else {
+            return Ok(false);
+        };
+        if !self.may_watch(&session) {
+            bail!(InsufficientPrivilege, "only an admin may stop another user's session");
+        }
+        server.interrupt(pid, terminate);
+        Ok(true)
+    }
+}
+
+pub(super) fn roles(catalog: &Catalog) -> Result<Contents> {
+    let objects = catalog.objects()?;
+    Ok(Contents::of(&catalog.users()?)
+        .maybe("oid usesysid", |it| objects.role_named(&it.name))
+        .with("rolname usename", |it| &it.name)
+        .with("rolsuper usesuper", User::is_admin)
+        .with("rolcreatedb usecreatedb", |it| it.role != Role::ReadOnly && it.databases.is_none())
+        .finish())
+}
+
+pub(super) fn settings(settings: &Settings) -> Contents {
+    Contents::of(PARAMETERS)
+        .with("name", |it| it.name)
+        .maybe("setting", |it| settings.effective(it.name))
+        .with("short_desc", |it| it.description)
+        .with("context", |it| if matches!(it.values, Values::Fixed) { "internal" } else { "user" })
+        .with("vartype", |it| match it.values {
+            Values::Switch => "bool",
+            Values::Integer => "integer",
+            Values::OneOf(_) => "enum",
+            _ => "string",
+        })
+        .with("source", |it| match settings.effective(it.name) == Some(it.default) {
+            true => "default",
+            false => "session",
+        })
+        .maybe("enumvals", |it| match it.values {
+            Values::OneOf(choices) => Some(choices.iter().map(ToString::to_string).collect_vec()),
+            _ => None,
+        })
+        .with("boot_val reset_val", |it| it.default)
+        .finish()
+}
+
+pub(super) fn activity(catalog: &Catalog) -> Result<Contents> {
+    let (objects, mut sessions) = (catalog.objects()?, catalog.viewer.server.activity());
+    sessions.retain(|session| catalog.may_watch(session));
+    let progress = |at: usize| move |it: &Activity| Some(it.progress?[at].cast_signed());
+    Ok(Contents::of(&sessions)
+        .maybe("datid", |it| objects.namespace_named(&it.database))
+        .with("datname", |it| &it.database)
+        .with("pid", |it| i64::from(it.pid))
+        .maybe("usesysid", |it| objects.role_named(&it.user))
+        .with("usename", |it| &it.user)
+        .with("application_name", |it| &it.application)
+        .with("backend_start", |it| it.started)
+        .maybe("query_start", |it| Some(it.query.as_ref()?.1))
+        .with("state", |it| it.state)
+        .with("query", |it| it.query.as_ref().map_or("", |(text, _)| text))
+        .maybe("bytes_read", progress(0))
+        .maybe("bytes_total", progress(1))
+        .maybe("rows_read", progress(2))
+        .finish())
+}
