@@ -66,11 +66,9 @@ def pgbench(address: str, sql: str, trips: int, script: Path) -> Measurement:
 def first_row(address: str) -> Measurement:
     with psycopg.connect(address, autocommit=True) as connection:
         start = time.perf_counter()
-        rows = connection.cursor().stream("SELECT * FROM lineitem")
-        key = next(rows)[0]
-        seconds = time.perf_counter() - start
-        connection.cancel_safe()
-    return Measurement(seconds, 0, str(key))
+        for _ in connection.cursor().stream("SELECT * FROM lineitem"):
+            return Measurement(time.perf_counter() - start, 0, "")
+    raise SystemExit("lineitem is empty")
 
 
 def suite(bench: Bench) -> Iterator[Case]:
