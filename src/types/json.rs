@@ -1,8 +1,17 @@
 //! Scans JSON text in place, so that only what is asked for is decoded.
 
 /// Appends the text that a JSON string, with its quotes, stands for.
+#[inline]
 pub fn unescape(string: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let mut rest = &string[1..string.len() - 1];
+    let inside = &string[1..string.len() - 1];
+    if inside.iter().fold(false, |has_escape, byte| has_escape | (*byte == b'\\')) {
+        return unescape_inside(inside, out);
+    }
+    out.extend_from_slice(inside);
+    Some(())
+}
+
+fn unescape_inside(mut rest: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let unit = |digits: &[u8]| u16::from_str_radix(str::from_utf8(digits.get(..4)?).ok()?, 16).ok();
     while let Some(at) = memchr::memchr(b'\\', rest) {
         out.extend_from_slice(&rest[..at]);

@@ -1,6 +1,8 @@
 //! Builds arrays of strings and binaries. Arrow's own builder costs several times more for a short
 //! value, and its check for UTF-8 goes value by value.
 
+use std::hint::select_unpredictable;
+
 use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
 
@@ -19,9 +21,9 @@ pub struct ViewBuilder {
     is_checked: bool,
 }
 
-/// For each length of a short value, and then for any long one, the bytes that its view holds.
-const MASKS: [u128; 14] = {
-    let (mut masks, mut length) = ([u32::MAX as u128; 14], 0);
+/// For each length of a short value, a mask of its bytes.
+const MASKS: [u128; 13] = {
+    let (mut masks, mut length) = ([0; 13], 0);
     while length <= MAX_INLINE_VIEW_LEN as usize {
         masks[length] = (1 << (8 * length)) - 1;
         length += 1;
@@ -68,19 +70,22 @@ impl ViewBuilder {
         }
         // The padding lets every value be loaded in one piece, and cut to size without a branch.
         let mut data = [bytes, &[0; 16]].concat();
-        let (mut start, mut splits_a_character) = (0, false);
-        let view = |&length: &u32| {
-            let word = data[start..].first_chunk().copied().map_or(0, u128::from_le_bytes);
-            splits_a_character |= word as u8 & 0xC0 == 0x80;
-            let offset = if length > MAX_INLINE_VIEW_LEN { start as u128 } else { 0 };
-            start += length as usize;
-            offset << 96
-                | (word & MASKS[length.min(MAX_INLINE_VIEW_LEN + 1) as usize]) << 32
-                | u128::from(length)
-        };
-        let views = lengths.iter().map(view).collect();
+        let (mut views, mut rest, mut splits_a_character) =
+            (vec![0; lengths.len()], &data[..], false);
+        for (view, &length) in views.iter_mut().zip(lengths) {
+            let word = rest.first_chunk().copied().map_or(0, u128::from_le_bytes);
+            splits_a_character |= (word as u8).cast_signed() < -0x40;
+            // A long value's view has its first bytes, and then its place in the first buffer.
+            let place = ((data.len() - rest.len()) as u128) << 64 | u128::from(word as u32);
+            let short = word & MASKS[length.min(MAX_INLINE_VIEW_LEN) as usize];
+            *view = select_unpredictable(length > MAX_INLINE_VIEW_LEN, place, short) << 32
+                | u128::from(length);
+            rest = &rest[length as usize..];
+        }
         let is_checked = !splits_a_character && simdutf8::basic::from_utf8(bytes).is_ok();
-        if lengths.iter().max() <= Some(&MAX_INLINE_VIEW_LEN) {
+        if lengths.iter().fold(0, |longest, length| u32::max(longest, *length))
+            <= MAX_INLINE_VIEW_LEN
+        {
             data = Vec::new();
         }
         let mut builder = Self { views, data, short_bits: HIGH_BITS, is_checked, ..Self::new(0) };
