@@ -194,7 +194,7 @@ def soak(server: Server, duration: float) -> Figures:
 
     def work(worker: int, until: threading.Event) -> int:
         visits = 0
-        while not until.is_set():
+        while not until.wait(0.5):
             visit(worker)
             visits += 1
         return visits
@@ -206,9 +206,10 @@ def soak(server: Server, duration: float) -> Figures:
             threading.Timer(duration / 5, until.set).start()
             visits += sum(pool.map(work, range(4), [until] * 4))
         time.sleep(2)
-        files = sum(path.is_file() for path in (server.warehouse / ".skep").rglob("*"))
+        kept = (server.warehouse / ".skep").rglob("*")
+        files = sum(path.is_file() and "trash" not in path.parts for path in kept)
         descriptors = len(list(server.proc("fd").iterdir()))
-        state = f"{server.megabytes()} MB, {descriptors} descriptors, {files} files in `.skep/`"
+        state = f"{server.megabytes()} MB, {descriptors} descriptors, {files} files"
         yield f"After {duration * fifth / 5:.0f} s of mixed work, {visits} sessions", state
 
 

@@ -7,7 +7,9 @@ import time
 
 pid, terminal = pty.fork()
 if pid == 0:
-    os.execvpe("psql", ["psql", "--no-psqlrc"], {**os.environ, "PSQL_HISTORY": os.devnull, "TERM": "vt100"})
+    os.execvpe(
+        "psql", ["psql", "--no-psqlrc"], {**os.environ, "PSQL_HISTORY": os.devnull, "TERM": "vt100"}
+    )
 
 
 def type_keys(keys: str, expected: str) -> None:

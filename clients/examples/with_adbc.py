@@ -6,7 +6,12 @@ from adbc_driver_postgresql import dbapi
 with dbapi.connect("postgresql://") as connection, connection.cursor() as cursor:
     cursor.execute("SELECT id, customer, placed, items FROM shop.orders ORDER BY id LIMIT 2")
     orders = cursor.fetch_arrow_table()
-    assert orders.schema.types == [pyarrow.int64(), pyarrow.string(), pyarrow.timestamp("us"), pyarrow.list_(pyarrow.int32())]
+    assert orders.schema.types == [
+        pyarrow.int64(),
+        pyarrow.string(),
+        pyarrow.timestamp("us"),
+        pyarrow.list_(pyarrow.int32()),
+    ]
     assert orders["customer"].to_pylist() == ["Ann", "O'Brien"]
 
     table = pyarrow.table({"n": [1, 2], "x": [0.5, None], "s": ["a", None]})

@@ -14,8 +14,12 @@ async def main() -> None:
         assert await pool.fetchval(total, date(2024, 5, 1), [1, 6]) == Decimal("5.50")
 
         async with pool.acquire() as connection:
-            await connection.execute("SET TimeZone = 'Asia/Tokyo'; CREATE TABLE from_asyncpg (n INT, s STRING)")
-            await connection.executemany("INSERT INTO from_asyncpg VALUES ($1, $2)", [(1, "a"), (2, None)])
+            await connection.execute(
+                "SET TimeZone = 'Asia/Tokyo'; CREATE TABLE from_asyncpg (n INT, s STRING)"
+            )
+            await connection.executemany(
+                "INSERT INTO from_asyncpg VALUES ($1, $2)", [(1, "a"), (2, None)]
+            )
             await connection.copy_records_to_table("from_asyncpg", records=[(3, "c")])
             async with connection.transaction():
                 cursor = connection.cursor("SELECT n FROM from_asyncpg ORDER BY n", prefetch=2)

@@ -26,7 +26,9 @@ with connection.transaction():
         cursor.execute("SELECT n FROM from_psycopg3 WHERE n < %s ORDER BY n", (5,))
         assert cursor.fetchmany(2) == [(0,), (1,)]
 
-with connection.cursor().copy("COPY (SELECT max(n) FROM from_psycopg3) TO STDOUT (FORMAT binary)") as copy:
+with connection.cursor().copy(
+    "COPY (SELECT max(n) FROM from_psycopg3) TO STDOUT (FORMAT binary)"
+) as copy:
     copy.set_types(["int4"])
     assert list(copy.rows()) == [(99,)]
 

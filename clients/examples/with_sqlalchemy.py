@@ -15,14 +15,29 @@ for driver in ("psycopg", "psycopg2"):
 
     orders = sqlalchemy.Table("orders", sqlalchemy.MetaData(), schema="shop", autoload_with=engine)
     assert (orders.comment, orders.c.id.comment) == ("All orders", "The order number")
-    assert [str(column.type) for column in orders.c][:4] == ["BIGINT", "VARCHAR(20)", "NUMERIC(10, 2)", "TIMESTAMP"]
+    assert [str(column.type) for column in orders.c][:4] == [
+        "BIGINT",
+        "VARCHAR(20)",
+        "NUMERIC(10, 2)",
+        "TIMESTAMP",
+    ]
 
     count = sqlalchemy.func.count().label("Orders")
-    query = sqlalchemy.select(orders.c.day, count).where(orders.c.customer != "O'Brien").group_by(orders.c.day)
+    query = (
+        sqlalchemy.select(orders.c.day, count)
+        .where(orders.c.customer != "O'Brien")
+        .group_by(orders.c.day)
+    )
     assert pandas.read_sql(query, engine)["Orders"].sum() == 167
 
     frame = pandas.DataFrame(
-        {"n": [1, 2], "x": [0.5, None], "user": ["a\\b", None], "at": pandas.to_datetime(["2024-05-01"] * 2), "ok": True}
+        {
+            "n": [1, 2],
+            "x": [0.5, None],
+            "user": ["a\\b", None],
+            "at": pandas.to_datetime(["2024-05-01"] * 2),
+            "ok": True,
+        }
     )
     for _ in range(2):
         frame.to_sql("frame", engine, schema=f"via_{driver}", index=False, if_exists="replace")
