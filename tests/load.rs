@@ -106,3 +106,23 @@ fn large_queries_that_would_not_fit_together_queue_and_all_finish() {
         .for_each(|raw| _ = raw.query("SELECT count(*) FROM t a JOIN t b ON a.s = b.s"));
     clients.iter_mut().for_each(|raw| assert_eq!(raw.transcript(), "T D(10000) C(SELECT 1) Z(I)"));
 }
+
+#[test]
+fn a_timeout_stops_and_frees_every_operator_that_gathers_its_input() {
+    let server = Server::start();
+    let client = server.connect();
+    client.run(&format!("CREATE TABLE t AS {}; SET statement_timeout = 300", numbers(10_000)));
+    let (before, rows) =
+        (descriptors(&server), "SELECT a.n + b.n + c.n AS k, a.n FROM t a, t b, t c");
+    for query in [
+        "SELECT * FROM (@) r ORDER BY k",
+        "SELECT k, count(*) FROM (@) r GROUP BY k",
+        "SELECT k, group_first(n) FROM (SELECT * FROM (@) r ORDER BY n) o GROUP BY k",
+        "SELECT /*+ MAPJOIN(r) */ count(*) FROM (@) r JOIN t ON r.k = t.n",
+        "FROM (@) r INSERT INTO t SELECT max(k) INSERT INTO t SELECT min(k)",
+    ] {
+        assert_eq!(client.sqlstate(&query.replace('@', rows)), "57014", "{query}");
+        wait_until_idle(&server);
+    }
+    assert!(descriptors(&server) <= before + 2, "only the catalog may have been opened again");
+}

@@ -79,7 +79,7 @@ impl Operator for FetchExec {
         let work = async move {
             collector.consume_all(|run, batches| collect(run, batches, splits)).await
         };
-        Ok(self.wanted.then(work, move |wanted| {
+        Ok(self.wanted.then(run.ending(), work, move |wanted| {
             let fetches = std::iter::from_fn(move || {
                 let split = this.next_split.fetch_add(1, Ordering::Relaxed);
                 (split < splits).then(|| this.fetch(split, &wanted, &run))

@@ -154,7 +154,7 @@ impl Operator for GroupExec {
                 input.consume_all(|run, batches| summer.clone().sum_up(run, batches)).await?,
             )
         };
-        Ok(self.scattered.then(work, move |scattered| {
+        Ok(self.scattered.then(run.ending(), work, move |scattered| {
             let parts = std::iter::from_fn(move || {
                 let part = finisher.finishing(scattered.take(scattered.next_parts()?));
                 Some(part.and_then(|part| Run { partition: 0, ..run.over(Arc::new(part)) }.read()))

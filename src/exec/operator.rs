@@ -21,6 +21,7 @@ use datafusion::physical_plan::{InputDistributionRequirements, PlanProperties};
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use tokio_util::sync::CancellationToken;
 
 use crate::error;
 use crate::error::{Error, Result};
@@ -124,6 +125,16 @@ impl Run {
         MemoryConsumer::new(name).with_can_spill(can_spill).register(self.context.memory_pool())
     }
 
+    /// Cancelled when the statement's stream is dropped.
+    pub fn ending(&self) -> CancellationToken {
+        self.context
+            .session_config()
+            .get_extension::<CancellationToken>()
+            .as_deref()
+            .cloned()
+            .unwrap_or_default()
+    }
+
     /// The same run, over another input.
     pub fn over(&self, input: Arc<dyn ExecutionPlan>) -> Self {
         Self { input: Some(input), ..self.clone() }
@@ -136,26 +147,36 @@ pub async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
 }
 
 /// Work that all partitions of an operator wait for, and that is done once.
-pub struct Barrier<T>(OnceLock<Shared<BoxFuture<'static, Result<Arc<T>>>>>);
+pub struct Barrier<T>(Arc<OnceLock<Outcome<T>>>);
+
+type Outcome<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
 
 impl<T: Send + Sync + 'static> Barrier<T> {
     /// Gives the batches that `then` makes from the outcome of `work`.
+    ///
+    /// The work holds its operator, and so this barrier. Nothing but `ending` would ever drop it.
     pub fn then(
         &self,
+        ending: CancellationToken,
         work: impl Future<Output = Result<T>> + Send + 'static,
         then: impl FnOnce(Arc<T>) -> Batches + Send + 'static,
     ) -> Batches {
-        let outcome = self
-            .0
-            .get_or_init(|| work.map(|outcome| outcome.map(Arc::new)).boxed().shared())
-            .clone();
+        let work = ending.run_until_cancelled_owned(work).map(|outcome| {
+            outcome
+                .unwrap_or_else(|| Err(error!(QueryCanceled, "the statement has ended")))
+                .map(Arc::new)
+        });
+        let started = Arc::clone(&self.0);
+        let outcome = async move {
+            started.get_or_init(|| joined(SpawnedTask::spawn(work)).boxed().shared()).clone().await
+        };
         outcome.map(|outcome| outcome.map(then)).into_stream().try_flatten().boxed()
     }
 }
 
 impl<T> Default for Barrier<T> {
     fn default() -> Self {
-        Self(OnceLock::new())
+        Self(Arc::default())
     }
 }
 

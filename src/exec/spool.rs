@@ -54,15 +54,19 @@ impl Operator for ReplayExec {
             .map(|name| source.schema().index_of(name))
             .collect::<Result<Vec<_>, _>>()?;
         let (filler, partitions) = (run.over(source.clone()), self.partitions);
-        Ok(self.spool.held.then(async move { filler.consume_all(hold).await }, move |held| {
-            let mine = (run.partition..held.len()).step_by(partitions);
-            let batches =
-                stream::iter(mine).map(move |partition| held[partition].replay()).try_flatten();
-            let pick = move |batch: RecordBatch| {
-                batch_of(&run.schema, columns_at(&batch, &columns), batch.num_rows())
-            };
-            batches.map(move |batch| batch.and_then(&pick)).boxed()
-        }))
+        Ok(self.spool.held.then(
+            run.ending(),
+            async move { filler.consume_all(hold).await },
+            move |held| {
+                let mine = (run.partition..held.len()).step_by(partitions);
+                let batches =
+                    stream::iter(mine).map(move |partition| held[partition].replay()).try_flatten();
+                let pick = move |batch: RecordBatch| {
+                    batch_of(&run.schema, columns_at(&batch, &columns), batch.num_rows())
+                };
+                batches.map(move |batch| batch.and_then(&pick)).boxed()
+            },
+        ))
     }
 }
 

@@ -7,12 +7,15 @@ use std::sync::Arc;
 use datafusion::execution::config::SessionConfig;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::StreamExt;
 use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio_util::sync::CancellationToken;
 
 use super::build::{Step, build};
 use super::explain::Stages;
@@ -74,17 +77,7 @@ impl Engine {
         let mut config = SessionConfig::new().with_target_partitions(threads);
         let reserved = &mut config.options_mut().execution.sort_spill_reservation_bytes;
         *reserved = (*reserved).min(memory_limit / threads / 16);
-        let context = TaskContext::new(
-            None,
-            String::new(),
-            config,
-            HashMap::new(),
-            HashMap::new(),
-            HashMap::new(),
-            HashMap::new(),
-            runtime,
-        );
-        Ok(Self { threads, context: Arc::new(context) })
+        Ok(Self { threads, context: task_context(config, runtime) })
     }
 
     /// Optimises `plan` and lists its files, so it may block.
@@ -92,6 +85,19 @@ impl Engine {
         let (settings, context) = (settings.clone(), self.context.clone());
         Environment { threads: self.threads, settings, tracker: Arc::default(), context }.plan(plan)
     }
+}
+
+fn task_context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
+    Arc::new(TaskContext::new(
+        None,
+        String::new(),
+        config,
+        HashMap::new(),
+        HashMap::new(),
+        HashMap::new(),
+        HashMap::new(),
+        runtime,
+    ))
 }
 
 impl Environment {
@@ -120,7 +126,14 @@ impl Job {
     /// Starts the statement. Dropping the stream cancels it.
     pub fn stream(&self) -> Result<SendableRecordBatchStream> {
         let root = self.0.steps.last().ok_or_else(|| error!(Internal, "a plan has no steps"))?;
-        Ok(execute_stream(root.exec.clone(), self.0.environment.context.clone())?)
+        let (ending, shared) = (CancellationToken::new(), &self.0.environment.context);
+        let config = shared.session_config().clone().with_extension(Arc::new(ending.clone()));
+        let guard = ending.drop_guard();
+        let batches =
+            execute_stream(root.exec.clone(), task_context(config, shared.runtime_env()))?;
+        let schema = batches.schema();
+        let guarded = batches.inspect(move |_| _ = guard.token());
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, guarded)))
     }
 
     /// The plan in words. With `analyze`, after the stream has ended, it adds what each step did.

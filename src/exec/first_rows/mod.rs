@@ -130,7 +130,7 @@ impl Operator for FirstRowsExec {
         let work = async move {
             input.consume_all(|run, batches| scatterer.clone().scatter(run, batches)).await
         };
-        Ok(self.scattered.then(work, move |scattered| {
+        Ok(self.scattered.then(run.ending(), work, move |scattered| {
             let mut selection = emitter.selection();
             politely(std::iter::from_fn(move || {
                 emitter.emit(&scattered, &mut selection, &run).transpose()

@@ -97,7 +97,7 @@ impl Operator for JoinExec {
         }
         let (matcher, key_sets) = (self.matcher.clone(), self.key_sets.clone());
         let work = prepare(matcher.clone(), run.over(self.held.clone()), run.clone(), key_sets, 0);
-        Ok(self.prepared.then(work, move |prepared| output(prepared, matcher, run)))
+        Ok(self.prepared.then(run.ending(), work, move |prepared| output(prepared, matcher, run)))
     }
 }
 

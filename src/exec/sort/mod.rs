@@ -133,7 +133,7 @@ impl Operator for RangeSortExec {
                 input.consume_all(|run, batches| sorter.clone().make_runs(run, batches)).await?;
             Ok(Sorted::new(runs, sorter.is_grouped))
         };
-        Ok(self.sorted.then(work, move |sorted| match merger.is_grouped {
+        Ok(self.sorted.then(run.ending(), work, move |sorted| match merger.is_grouped {
             true => merger.groups(sorted, run),
             false => merger.in_order(sorted, run),
         }))
