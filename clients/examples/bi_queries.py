@@ -58,12 +58,7 @@ def metabase() -> None:
 
 def dbeaver() -> None:
     assert (
-        len(
-            rows(
-                "SELECT db.oid, db.* FROM pg_catalog.pg_database db WHERE datname = current_database()"
-            )
-        )
-        == 1
+        len(rows("SELECT db.oid, db.* FROM pg_database db WHERE datname = current_database()")) == 1
     )
     assert (
         len(rows("SELECT * FROM pg_catalog.pg_settings WHERE name = 'standard_conforming_strings'"))
@@ -81,9 +76,8 @@ def dbeaver() -> None:
 
 
 def tableau() -> None:
-    rows(
-        'CREATE LOCAL TEMPORARY TABLE "#probe" ("c" INTEGER) ON COMMIT PRESERVE ROWS; DROP TABLE "#probe"'
-    )
+    rows('CREATE LOCAL TEMPORARY TABLE "#probe" ("c" INTEGER) ON COMMIT PRESERVE ROWS')
+    rows('DROP TABLE "#probe"')
     rows("""BEGIN; DECLARE "SQL_CUR1" CURSOR WITH HOLD FOR
         SELECT CAST("t"."customer" AS TEXT) AS "c", SUM("t"."amount") AS "sum:amount:ok"
         FROM "shop"."orders" "t" WHERE "t"."id" <= 3 GROUP BY 1 ORDER BY 2; COMMIT""")

@@ -1,6 +1,6 @@
 // postgres.js, which reads the array types from pg_type and pipelines its queries.
 const assert = require("node:assert/strict");
-const postgres = require("postgres");
+const { default: postgres } = require("postgres");
 
 async function main() {
   const sql = postgres();

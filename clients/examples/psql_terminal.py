@@ -8,7 +8,9 @@ import time
 pid, terminal = pty.fork()
 if pid == 0:
     os.execvpe(
-        "psql", ["psql", "--no-psqlrc"], {**os.environ, "PSQL_HISTORY": os.devnull, "TERM": "vt100"}
+        "psql",
+        ["psql", "--no-psqlrc", "--pset=pager=off"],
+        {**os.environ, "PSQL_HISTORY": os.devnull, "TERM": "vt100"},
     )
 
 
