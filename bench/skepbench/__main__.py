@@ -7,11 +7,12 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import formats, functions, funnel, scaling, tpch, wire
+from . import columnar, formats, functions, funnel, scaling, tpch, wire
 from .harness import Bench, Suite, report
 
 SUITES: dict[str, Suite] = {
     "funnel": funnel.first_rows,
+    "funnel-parquet": columnar.suite,
     "arrange": funnel.arrangements,
     "formats": formats.suite,
     "functions": functions.suite,

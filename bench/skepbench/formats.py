@@ -112,6 +112,19 @@ def reading(bench: Bench, table: TextTable, kind: str, directory: Path) -> Case:
     return Case(f"read {kind}", [ours], others)
 
 
+def writer(
+    bench: Bench, warehouse: Path, target: Path, name: str, run: partial[Measurement]
+) -> Contender:
+    """One that fills `target`, which `warehouse` declares as the table `copy`."""
+
+    def afresh() -> Measurement:
+        emptied(target)
+        return run()
+
+    check = "SELECT count(*), sum(hash(*)) FROM copy"
+    return Contender(name, afresh, lambda _: bench.script(warehouse, check).output)
+
+
 def writing(bench: Bench, table: TextTable, kind: str, source: Path) -> Case:
     warehouse, target = bench.scratch("warehouse"), bench.scratch("target")
     tables = declaration("logs", table, "parquet", source) + declaration(
@@ -137,14 +150,7 @@ def writing(bench: Bench, table: TextTable, kind: str, source: Path) -> Case:
     if kind != "text":
         jobs["pyarrow.dataset"] = partial(pyarrow_convert, source, kind, target)
 
-    def contender(name: str, run: partial[Measurement]) -> Contender:
-        def afresh() -> Measurement:
-            emptied(target)
-            return run()
-
-        check = "SELECT count(*), sum(hash(*)) FROM copy"
-        return Contender(name, afresh, lambda _: bench.script(warehouse, check).output)
-
+    contender = partial(writer, bench, warehouse, target)
     ours = contender(
         "skep", partial(bench.script, warehouse, "INSERT INTO copy SELECT * FROM logs")
     )

@@ -28,7 +28,7 @@ EXPRESSIONS = {
         "get_json_object(json, '$.user.name')",
         "json_extract_string(json, '$.user.name')",
     ),
-    "split": ("split(fields, ',')[3]", "string_split(fields, ',')[4]"),
+    "split with explode": ("explode(split(fields, ','))", "unnest(string_split(fields, ','))"),
     "from_unixtime": (
         "from_unixtime(seconds)",
         "strftime(make_timestamp(seconds * 1000000), '%Y-%m-%d %H:%M:%S')",
@@ -51,7 +51,11 @@ def suite(bench: Bench) -> Iterator[Case]:
     source = f"read_parquet({standard_literal(directory / 'part')})"
     for name, (ours, theirs) in EXPRESSIONS.items():
         if bench.wants(name):
-            run = partial(bench.script, warehouse, f"SELECT max({ours}) FROM logs")
-            job = partial(peers.duckdb_sql, f"SELECT max({theirs}) FROM {source}")
+            run = partial(
+                bench.script, warehouse, f"SELECT max(v) FROM (SELECT {ours} AS v FROM logs) t"
+            )
+            job = partial(
+                peers.duckdb_sql, f"SELECT max(v) FROM (SELECT {theirs} AS v FROM {source})"
+            )
             duckdb = Contender("duckdb", partial(peers.run, "duckdb", job), printed_rows)
             yield Case(name, [Contender("skep", run, printed_rows)], [duckdb])
