@@ -165,7 +165,8 @@ def main() -> None:
         page = browser.new_page(base_url=address, viewport={"width": 1280, "height": 660})
         page.set_default_timeout(120_000)
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-        assert page.request.post("/login/", form={"username": "admin", "password": password}).ok
+        login = page.request.post("/login/", form={"username": "admin", "password": password})
+        assert login.ok, login.text()
         check_dashboard(page, build_dashboard(page))
         # The lines are drawn in an animation.
         page.wait_for_timeout(2000)
@@ -173,4 +174,5 @@ def main() -> None:
     print("ok      superset")
 
 
-main()
+if __name__ == "__main__":
+    main()
