@@ -12,6 +12,7 @@ use super::scope::Frame;
 use super::step::conjuncts;
 use crate::error::{Code, Result};
 use crate::sql::ast::{self, Ident, JoinCondition, JoinKind};
+use crate::types::{Type, Typed};
 use crate::{bail, error};
 
 impl Binder<'_> {
@@ -96,6 +97,15 @@ impl Binder<'_> {
     ) -> Result<datafusion::logical_expr::Expr> {
         let both = [sides[0].fields.as_slice(), &sides[1].fields].concat();
         self.in_frame(Frame::over(both), |binder| {
+            // ON does not tell NULL from false, so this needs no subquery, and may read both sides.
+            if let ast::ExprKind::Quantified { left, operator: "=", all: false, right } = &part.kind
+                && matches!(right.kind, ast::ExprKind::Name(_) | ast::ExprKind::Field(..))
+                && let array @ Typed { ty: Type::Array(_), .. } = binder.expr(right)?
+                && let value = binder.expr(left)?
+                && binder.frame.steps.is_empty()
+            {
+                return Ok(binder.function("array_contains", vec![array, value])?.expr);
+            }
             let condition = binder.condition(part)?;
             let steps = mem::take(&mut binder.frame.steps);
             let reads = |side: &Relation| steps.iter().any(|step| step.reads(&side.plan));
