@@ -72,6 +72,15 @@ impl Binder<'_> {
                 let text = self.function("lower", vec![self.convert(value, &Type::String)?])?;
                 self.convert(text, ty)
             }
+            // `{1,NULL}` is the JSON `[1,null]` in other letters.
+            (Type::Array(element), _) if element.is_integer() && ty.is_text() => {
+                let json = self.function("to_json", vec![value])?;
+                let letters = ["[]nul", "{}NUL"].map(literal::string);
+                self.convert(
+                    self.function("translate", [json].into_iter().chain(letters).collect())?,
+                    ty,
+                )
+            }
             (from, Type::Boolean) if from.is_text() => self.boolean_from_text(value),
             (from, Type::Binary) if from.is_text() => {
                 match text_of(&value)?.as_ref().and_then(|t| t.strip_prefix("\\x")) {
