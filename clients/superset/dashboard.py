@@ -26,6 +26,7 @@ TIME_SERIES = {
     "metrics": [VISITORS],
     "groupby": ["step_name"],
     "show_legend": True,
+    "x_axis_time_format": "%H:%M",
     "row_limit": 10000,
 }
 FILTERED_TABLE = {
