@@ -3,7 +3,9 @@
 //! Arrow's row format does the same for every type, but pads strings and gives every integer its
 //! full width. These keys are about half as long, and operators hold one for each input row.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ByteView, MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray,
+};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float32Type, Float64Type};
@@ -11,6 +13,7 @@ use arrow::datatypes::{Int32Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 
 use crate::error::Result;
+use crate::types::short;
 
 /// The first byte of an integer is this, plus or minus its length.
 const ZERO: u8 = 0x80;
@@ -23,6 +26,8 @@ pub struct KeyColumn {
     order: Option<SortOptions>,
 }
 
+/// An explicit tag is quicker to match on than one hidden in a field.
+#[repr(u8)]
 enum Values {
     Int(ScalarBuffer<i32>),
     Long(ScalarBuffer<i64>),
@@ -86,9 +91,20 @@ impl KeyColumn {
                 }
             },
             Values::Text(values) if self.order.is_none() => {
-                let text = values.value(row).as_bytes();
-                write_length(text.len() + 1, out);
-                out.extend_from_slice(text);
+                let view = ByteView::from(values.views()[row]);
+                let (length, start) = (view.length as usize, view.offset as usize);
+                write_length(length + 1, out);
+                if view.length <= MAX_INLINE_VIEW_LEN {
+                    let end = out.len() + length;
+                    out.extend_from_slice(&(view.as_u128() >> 32).to_le_bytes());
+                    out.truncate(end);
+                } else {
+                    short::append(
+                        out,
+                        &values.data_buffers()[view.buffer_index as usize],
+                        start..start + length,
+                    );
+                }
             }
             // UTF-8 has no byte above F4, so adding 2 leaves room below for the end and for NULL.
             Values::Text(values) => {
@@ -142,16 +158,22 @@ fn floats(values: impl Iterator<Item = f64>) -> Values {
 #[inline(always)]
 fn write_integer(value: i64, out: &mut Vec<u8>) {
     let length = 8 - (value ^ (value >> 63)).leading_zeros() as u8 / 8;
-    let mut bytes = [if value < 0 { ZERO - 1 - length } else { ZERO + length }; 9];
-    bytes[1..].copy_from_slice(&value.wrapping_shl(64 - 8 * u32::from(length)).to_be_bytes());
+    let tag = if value < 0 { ZERO - 1 - length } else { ZERO + length };
+    let digits = value.wrapping_shl(64 - 8 * u32::from(length)).swap_bytes().cast_unsigned();
     let end = out.len() + 1 + usize::from(length);
-    out.extend_from_slice(&bytes);
+    out.extend_from_slice(&(u128::from(digits) << 8 | u128::from(tag)).to_le_bytes());
     out.truncate(end);
 }
 
-/// The value of an ascending key that is one integer and not negative.
-pub fn read_unsigned(key: &[u8]) -> u64 {
-    key.iter().skip(1).fold(0, |value, &byte| value << 8 | u64::from(byte))
+/// The value of the ascending, not negative integer key of `length` bytes that `bytes` end with.
+#[inline(always)]
+pub fn read_unsigned(bytes: &[u8], length: usize) -> u64 {
+    match bytes.last_chunk() {
+        Some(last) => u64::from_be_bytes(*last) & !u64::MAX.unbounded_shl(8 * (length as u32 - 1)),
+        None => bytes[bytes.len() + 1 - length..]
+            .iter()
+            .fold(0, |value, &byte| value << 8 | u64::from(byte)),
+    }
 }
 
 /// Seven bits a byte, low bits first.

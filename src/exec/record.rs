@@ -48,14 +48,16 @@ impl Layout {
         let (mut header, mut room) = (Vec::new(), 4);
         for row in 0..batch.num_rows() {
             let start = out.len();
-            out.extend_from_slice(&[0; 8]);
-            out.resize(start + room, 0);
+            out.extend_from_slice(&[0; 32]);
+            out.truncate(start + room);
             let (mut lengths, mut end) = ([0; 4], start + room);
             for (columns, length) in sections.iter().zip(&mut lengths) {
                 columns.iter().for_each(|column| column.write(row, out));
                 (*length, end) = (out.len() - end, out.len());
             }
-            packer.write(row, out);
+            if !self.carried.is_empty() {
+                packer.write(row, out);
+            }
             lengths[3] = out.len() - end;
             if room == 4 && lengths.iter().fold(0, |all, length| all | length) < 0x80 {
                 out[start..start + 4].copy_from_slice(&lengths.map(|length| length as u8));
@@ -118,10 +120,12 @@ impl<'a> Record<'a> {
         &self.bytes[self.span(0, 1)]
     }
 
+    #[inline(always)]
     pub fn order(&self) -> &'a [u8] {
         &self.bytes[self.span(1, 2)]
     }
 
+    #[inline(always)]
     pub fn tie(&self) -> &'a [u8] {
         &self.bytes[self.span(2, 3)]
     }

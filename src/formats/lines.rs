@@ -14,6 +14,7 @@ use super::codec::Compressor;
 use super::{Codec, DataFile, OpenFile, Output, Properties};
 use crate::error::{Code, Error, Result};
 use crate::types::raw_bytes::encoding_named;
+use crate::types::short;
 use crate::{bail, error};
 
 /// Small enough that a block and its index stay in a core's cache.
@@ -197,7 +198,7 @@ impl LineReader {
                     );
                 }
             };
-            out.extend_from_slice(&self.buffer[self.pending.start..][..length]);
+            short::append(out, &self.buffer, self.pending.start..self.pending.start + length);
             out.push(b'\n');
         }
         Ok(offsets.len())

@@ -15,6 +15,7 @@ mod postgres;
 pub mod print;
 mod printer;
 pub mod raw_bytes;
+pub mod short;
 mod system;
 mod views;
 

@@ -4,6 +4,7 @@
 
 use super::calendar::{Civil, NANOS_PER_SECOND, Zone, midnight};
 use super::decimal::{fit, power};
+use super::short;
 
 #[inline]
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
@@ -27,8 +28,11 @@ pub fn trim(mut text: &[u8]) -> &[u8] {
 }
 
 /// An integer. A fraction is allowed and dropped (`LazyLong`).
-#[inline]
+#[inline(always)]
 pub fn integer(text: &[u8]) -> Option<i64> {
+    if let Some(value) = short::many_digits(text) {
+        return Some(value.cast_signed());
+    }
     let (negative, digits) = split_sign(text);
     if digits.is_empty() || digits.len() > 18 {
         return unusual_integer(negative, digits);

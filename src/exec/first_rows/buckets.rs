@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::exec::Run;
 use crate::exec::record::Record;
 use crate::exec::spill::SpillFile;
+use crate::types::short;
 
 const BUCKET_BITS: u32 = 9;
 pub const BUCKETS: usize = 1 << BUCKET_BITS;
@@ -49,10 +50,17 @@ struct Bucket {
 impl Bucket {
     #[inline(always)]
     fn push(&mut self, record: Record<'_>) {
-        if self.open.capacity() - self.open.len() < record.bytes.len() {
-            self.start_chunk(record.bytes.len());
+        self.push_from(record.bytes, record.bytes.len());
+    }
+
+    /// Adds the record that is the first `length` of `bytes`.
+    #[inline(always)]
+    fn push_from(&mut self, bytes: &[u8], length: usize) {
+        let room = length.max(short::SLACK);
+        if self.open.capacity() - self.open.len() < room {
+            self.start_chunk(room);
         }
-        self.open.extend_from_slice(record.bytes);
+        short::append(&mut self.open, bytes, 0..length);
     }
 
     #[cold]
@@ -98,10 +106,12 @@ impl Buckets {
         }
     }
 
-    pub fn add(&mut self, records: &[u8]) -> Result<()> {
+    pub fn add(&mut self, mut records: &[u8]) -> Result<()> {
         let buckets = self.buckets.get_mut();
-        for record in Record::all(records) {
-            buckets[(record.hash() >> (64 - BUCKET_BITS)) as usize].push(record);
+        while let Some(record) = Record::first(records) {
+            buckets[(record.hash() >> (64 - BUCKET_BITS)) as usize]
+                .push_from(records, record.bytes.len());
+            records = &records[record.bytes.len()..];
         }
         self.make_room()
     }

@@ -109,7 +109,7 @@ impl FirstRowsExec {
             }
             Buckets::drain(scattered, bucket, selection, |winner: Record<'_>, rank| {
                 match self.gives_positions {
-                    true => positions.push(read_unsigned(winner.tie())),
+                    true => positions.push(read_unsigned(winner.bytes, winner.tie().len())),
                     false => rows.push(winner.payload()),
                 }
                 ranks.push(rank);

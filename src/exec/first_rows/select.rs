@@ -4,6 +4,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use crate::exec::record::Record;
+use crate::types::short;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ranking {
@@ -60,15 +61,16 @@ impl Selection {
         // Spreads the stored 32 bits over the 64 that the table looks at.
         let widen = |hash: u32| u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         self.groups.clear();
-        for chunk in chunks {
-            for record in Record::all(chunk) {
+        for mut chunk in chunks {
+            while let Some(record) = Record::first(chunk) {
+                chunk = &chunk[record.bytes.len()..];
                 let hash = record.hash();
                 if !takes_part(hash) {
                     continue;
                 }
                 let hash = hash as u32;
                 let is_same = |&(other, group): &(u32, u32)| {
-                    other == hash && best[group as usize].key() == record.key()
+                    other == hash && short::is_equal(best[group as usize].key(), record.key())
                 };
                 match self.groups.entry(widen(hash), is_same, |&(hash, _)| widen(hash)) {
                     Entry::Vacant(entry) => {
@@ -77,13 +79,16 @@ impl Selection {
                     }
                     Entry::Occupied(entry) if only_best => {
                         let best = &mut best[entry.get().1 as usize];
-                        if record.standing() < best.standing() {
+                        if short::compare(record.standing(), best.standing()).is_lt() {
                             *best = record;
                         }
                     }
                     Entry::Occupied(entry) => others.push((entry.get().1, record)),
                 }
             }
+        }
+        if only_best {
+            return best.into_iter().for_each(|record| keep(record, 1));
         }
         others.sort_unstable_by_key(|(group, _)| *group);
         let (mut others, mut members) = (others.into_iter().peekable(), Vec::new());

@@ -11,7 +11,7 @@ use super::index::{FieldIndex, Row};
 use super::rows::Unparsed;
 use super::{Delimiters, Encoder, LineRequest, Lines, RowDecoder};
 use crate::error::Result;
-use crate::types::{Column, Type, parse, print};
+use crate::types::{Column, Type, parse, print, short};
 
 pub struct LineCopier {
     fields: Vec<usize>,
@@ -120,7 +120,7 @@ impl LineCopier {
             .field(row, self.fields.len() - 1)
             .filter(|_| self.is_prefix && self.same_separator)
         {
-            Some(last) => self.out.extend_from_slice(&block[index.line(row).start..last.end]),
+            Some(last) => short::append(&mut self.out, block, index.line(row).start..last.end),
             None => {
                 for &field in &self.fields {
                     self.out.extend_from_slice(
@@ -147,7 +147,7 @@ fn prints_as_it_is(text: &[u8], ty: &Type, scratch: &mut Vec<u8>) -> bool {
     };
     if (1..=safe_digits).contains(&text.len())
         && (text[0] != b'0' || text.len() == 1)
-        && text.iter().all(u8::is_ascii_digit)
+        && (short::many_digits(text).is_some() || text.iter().all(u8::is_ascii_digit))
     {
         return true;
     }

@@ -4,8 +4,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryViewBuilder, BooleanBuilder, NullArray, PrimitiveBuilder};
-use arrow::datatypes::{ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type};
+use arrow::array::{
+    ArrayRef, BinaryViewBuilder, BooleanBuilder, NullArray, NullBufferBuilder, PrimitiveArray,
+};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type,
+};
 use arrow::datatypes::{Int8Type, Int16Type, Int32Type, Int64Type};
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -148,7 +152,10 @@ pub(super) fn unescape(text: &[u8], escape: Option<u8>) -> Cow<'_, [u8]> {
 }
 
 struct Scalars<T: ArrowPrimitiveType, F> {
-    values: PrimitiveBuilder<T>,
+    values: Vec<T::Native>,
+    /// The rows that are NULL. Most columns have few.
+    nulls: Vec<usize>,
+    data_type: DataType,
     parse: F,
 }
 
@@ -156,8 +163,10 @@ fn scalars<T: ArrowPrimitiveType>(
     ty: &Type,
     parse: impl Fn(&[u8]) -> Option<T::Native> + Send + 'static,
 ) -> Box<dyn Decoder> {
-    Box::new(Scalars {
-        values: PrimitiveBuilder::<T>::with_capacity(0).with_data_type(ty.storage()),
+    Box::new(Scalars::<T, _> {
+        values: Vec::new(),
+        nulls: Vec::new(),
+        data_type: ty.storage(),
         parse,
     })
 }
@@ -166,15 +175,23 @@ impl<T: ArrowPrimitiveType, F: Fn(&[u8]) -> Option<T::Native> + Send> Decoder fo
     #[inline(always)]
     fn push(&mut self, text: Option<&[u8]>) -> bool {
         let value = text.and_then(&self.parse);
-        self.values.append_option(value);
+        if value.is_none() {
+            self.nulls.push(self.values.len());
+        }
+        self.values.push(value.unwrap_or_default());
         value.is_some() || text.is_none()
     }
 
     fn finish(&mut self) -> Result<ArrayRef> {
-        let values = self.values.finish();
-        let data_type = arrow::array::Array::data_type(&values).clone();
-        self.values = PrimitiveBuilder::with_capacity(values.len()).with_data_type(data_type);
-        Ok(Arc::new(values))
+        let rows = self.values.len();
+        let mut valid = NullBufferBuilder::new(rows);
+        valid.append_n_non_nulls(rows);
+        self.nulls.drain(..).for_each(|row| valid.set_bit(row, false));
+        let values = std::mem::replace(&mut self.values, Vec::with_capacity(rows + rows / 8));
+        Ok(Arc::new(
+            PrimitiveArray::<T>::try_new(values.into(), valid.finish())?
+                .with_data_type(self.data_type.clone()),
+        ))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The decoder of STRING, VARCHAR and CHAR.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -10,7 +11,7 @@ use arrow::buffer::Buffer;
 use super::decode::{Decoder, Fields, unescape};
 use crate::bail;
 use crate::error::Result;
-use crate::types::{Type, limit_length, raw_bytes};
+use crate::types::{Type, limit_length, raw_bytes, short};
 
 /// The longest value that a view holds in itself.
 const INLINE: usize = 12;
@@ -39,12 +40,13 @@ impl Strings {
     }
 
     #[inline(always)]
-    fn append(&mut self, text: &[u8]) {
+    fn append(&mut self, source: &[u8], range: Range<usize>) {
+        let text = &source[range.clone()];
         let view = match text.first_chunk::<4>().filter(|_| text.len() > INLINE) {
             None => make_view(text, 0, 0),
             Some(prefix) => {
                 let offset = self.data.len() as u128;
-                self.data.extend_from_slice(text);
+                short::append(&mut self.data, source, range);
                 text.len() as u128 | u128::from(u32::from_le_bytes(*prefix)) << 32 | offset << 96
             }
         };
@@ -73,10 +75,11 @@ impl Decoder for Strings {
         self.nulls.append(text.is_some());
         let text = unescape(text.unwrap_or_default(), self.escape);
         match self.ty {
-            Type::String => self.append(&text),
+            Type::String => self.append(&text, 0..text.len()),
             _ => {
                 let text = raw_bytes::decode(&text);
-                self.append(limit_length(&text, &self.ty).as_bytes());
+                let text = limit_length(&text, &self.ty);
+                self.append(text.as_bytes(), 0..text.len());
             }
         }
         true
@@ -111,7 +114,7 @@ impl Decoder for Strings {
                     let value = u128::from_le_bytes(*bytes) & ((1 << (8 * text.len())) - 1);
                     self.views.push(value << 32 | text.len() as u128);
                 }
-                None => self.append(text),
+                None => self.append(fields.block, range),
             }
         }
     }
