@@ -66,6 +66,7 @@ parameters! {
     "client_encoding" = "UTF8", Values::Only(&["utf8", "utf-8", "unicode", "sql_ascii"]), "The encoding of the client's text.";
     "client_min_messages" = "notice", LEVELS, "The lowest level of message that is sent.";
     "DateStyle" = "ISO, MDY", Values::Only(&["iso"]), "How dates are printed.";
+    "default_table_access_method" = "hive", Values::Fixed, "Clients ask for this; every table is Hive's files.";
     "default_transaction_deferrable" = "off", Values::Switch, "Has no effect, as no reader waits.";
     "default_transaction_isolation" = "read committed", ISOLATION, "The isolation level of new transactions.";
     "default_transaction_read_only" = "off", Values::Switch, "Whether new transactions are read-only.";

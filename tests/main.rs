@@ -4,6 +4,7 @@
 
 mod agreement;
 mod boundaries;
+mod catalog;
 mod copy;
 mod first_rows;
 mod formats;

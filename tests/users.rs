@@ -27,7 +27,7 @@ fn log_in(server: &Server, user: &str, password: &str) -> Result<Client, String>
         .map_err(|error| error.code().unwrap().code().to_owned())
 }
 
-fn add_user(server: &Server, arguments: &[&str]) -> Client {
+pub fn add_user(server: &Server, arguments: &[&str]) -> Client {
     stdout(&user_command(server, &[&["add", "ann"], arguments].concat(), "open sesame"));
     log_in(server, "ann", "open sesame").unwrap()
 }

@@ -3,6 +3,8 @@
 use std::mem;
 use std::rc::Rc;
 
+use foldhash::HashSet;
+
 use super::query::CommonTable;
 use super::relation::Relation;
 use super::scope::Frame;
@@ -37,7 +39,8 @@ pub(super) struct Binder<'a> {
     pub reads_catalog: bool,
     /// Whether the next SELECT gives each constant decimal the narrowest type that holds it.
     pub narrows_constants: bool,
-    last_id: usize,
+    /// Every column that [`Binder::new_column`] has made.
+    pub columns: HashSet<Column>,
     expansion_depth: usize,
     expansions: usize,
 }
@@ -67,7 +70,7 @@ impl<'a> Binder<'a> {
             virtual_columns: false,
             reads_catalog: false,
             narrows_constants: false,
-            last_id: 0,
+            columns: HashSet::default(),
             expansion_depth: 0,
             expansions: 0,
         }
@@ -83,10 +86,11 @@ impl<'a> Binder<'a> {
 
     /// A plan column with an id of its own.
     pub fn new_column(&mut self, name: &str, ty: Type) -> Column {
-        self.last_id += 1;
         // DataFusion parses some column names as SQL again, and would split one at a dot.
         let stem = name.rsplit_once('#').map_or(name, |(stem, _)| stem).replace('.', "_");
-        Column::new(format!("{stem}#{}", self.last_id), ty)
+        let column = Column::new(format!("{stem}#{}", self.columns.len() + 1), ty);
+        self.columns.insert(column.clone());
+        column
     }
 
     pub fn function(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {

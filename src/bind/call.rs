@@ -95,9 +95,12 @@ impl<'a> Binder<'a> {
             Callee::Table(name) => self.table_call_as_value(name, call),
             Callee::Macro(definition) => self.macro_call(definition, call),
             Callee::System(routine) => {
-                let arguments = self.arguments(call)?;
-                let arguments = self.for_function(routine.function.name, arguments)?;
-                let value = routine.call(&self.environment.catalog, arguments)?;
+                let apply = |binder: &Self, arguments| {
+                    let arguments = binder.for_function(routine.function.name, arguments)?;
+                    routine.call(&binder.environment.catalog, arguments)
+                };
+                let arguments = self.with_inferred_parameters(apply, &call.args)?;
+                let value = apply(self, arguments)?;
                 // Such an array is indexed from 1.
                 self.reads_catalog |= matches!(value.ty, Type::Array(_));
                 Ok(value)
@@ -107,7 +110,7 @@ impl<'a> Binder<'a> {
                 let has_parameters = call.args.iter().any(|argument| self.is_untyped(argument));
                 let arguments = match has_parameters {
                     true if LIKE_TYPED.contains(&name) => self.alike(&call.args),
-                    true => self.with_inferred_parameters(name, &call.args),
+                    true => self.with_inferred_parameters(|binder, values| binder.function(name, values), &call.args),
                     false => self.arguments(call),
                 };
                 self.function(name, arguments?)
@@ -124,6 +127,11 @@ impl<'a> Binder<'a> {
                 // A key often has the name of the column that is its value.
                 ExprKind::DoubleQuoted(key) if has_keys && position % 2 == 0 => {
                     values.push(literal::string(key))
+                }
+                ExprKind::Parameter(index)
+                    if let Some(value) = self.constant_parameter(&call.name.name, position, *index)? =>
+                {
+                    values.push(value)
                 }
                 _ => match self.expand_star(argument)? {
                     Some(terms) => {

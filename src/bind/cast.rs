@@ -1,5 +1,6 @@
 //! CAST, which is Hive's, and `::`, which is PostgreSQL's.
 
+use arrow::array::new_empty_array;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
@@ -8,7 +9,7 @@ use super::{Binder, literal};
 use crate::error::{Code, Result};
 use crate::sql::WIDE_DECIMAL;
 use crate::sql::ast::{self, CastTarget};
-use crate::types::{Type, Typed, is_implicit};
+use crate::types::{Type, Typed, is_implicit, nested};
 use crate::{error, functions};
 
 const TRUE_WORDS: &[&str] = &["t", "true", "y", "yes", "on", "1"];
@@ -40,6 +41,7 @@ impl Binder<'_> {
 
     /// Converts, and fails where Hive's cast would give NULL.
     pub fn parsed(&self, value: Typed, ty: &Type) -> Result<Typed> {
+        let value = if ty.is_time() { self.named_time(value)? } else { value };
         let converted = self.convert(value.clone(), ty)?;
         if value.ty == *ty || ty.is_text() {
             return Ok(converted);
@@ -58,6 +60,22 @@ impl Binder<'_> {
                 let is_valid = converted.expr.clone().is_not_null().or(value.expr.is_null());
                 Ok(require(is_valid, converted, code, format!("a value is not a valid {ty}")))
             }
+        }
+    }
+
+    /// PostgreSQL's words for times. Any other value stays as it is.
+    fn named_time(&self, value: Typed) -> Result<Typed> {
+        let today_plus = |days| {
+            let today = self.function("current_date", Vec::new())?;
+            self.function("date_add", vec![today, literal::int(days)])
+        };
+        match value.expr.as_literal().and_then(|text| text.try_as_str()?) {
+            Some("epoch") => Ok(literal::string("1970-01-01 00:00:00+00")),
+            Some("now") => self.function("now", Vec::new()),
+            Some("yesterday") => today_plus(-1),
+            Some("today") => today_plus(0),
+            Some("tomorrow") => today_plus(1),
+            _ => Ok(value),
         }
     }
 
@@ -138,7 +156,11 @@ impl Binder<'_> {
             None => literal::null(element),
         };
         let items: Vec<_> = items.into_iter().map(item).try_collect()?;
-        self.convert(self.function("array", items)?, &Type::array(element.clone()))
+        let ty = Type::array(element.clone());
+        if items.is_empty() {
+            return functions::literal(nested::list(&ty, [0], new_empty_array(&element.storage()), None)?, ty);
+        }
+        self.convert(self.function("array", items)?, &ty)
     }
 }
 

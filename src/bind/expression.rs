@@ -138,16 +138,21 @@ impl Binder<'_> {
                 }
                 vec![collection, index]
             }
-            _ if LIKE_TYPED.contains(&name) && self.reads_catalog => {
+            // Hive rejects an IN of booleans and strings.
+            _ if LIKE_TYPED.contains(&name) && (self.reads_catalog || name == "in") => {
                 let values = self.alike(operands)?;
                 if name == "/" && values.iter().all(|value| value.ty.plain().is_integer()) {
                     return self.function("div", values);
                 }
                 self.with_typed_literals(values)?
             }
+            ("array_contains_all" | "arrays_overlap", _) => {
+                let arrays = self.alike(operands)?;
+                self.with_typed_literals(arrays)?
+            }
             _ if LIKE_TYPED.contains(&name) => self.alike(operands)?,
             _ if operands.iter().any(|operand| self.is_untyped(operand)) => {
-                self.with_inferred_parameters(name, operands)?
+                self.with_inferred_parameters(|binder, values| binder.function(name, values), operands)?
             }
             _ => self.exprs(operands)?,
         };

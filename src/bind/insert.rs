@@ -138,6 +138,7 @@ impl Binder<'_> {
                 let storage =
                     storage(row_format.as_ref(), file_format.as_ref(), Storage::default())?;
                 let rows = self.query(query)?;
+                let rows = self.published(rows, false)?;
                 (
                     Target::Directory { local: *local, path: path.clone(), storage },
                     self.with_distinct_ids(rows)?,

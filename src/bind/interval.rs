@@ -31,6 +31,21 @@ impl Binder<'_> {
         Ok(Typed::new(self.convert(product, &stored)?.expr, ty))
     }
 
+    /// Reads a string literal as an interval where only one can stand: `time + '1 day'`.
+    pub fn with_intervals(&self, function: &str, mut arguments: Vec<Typed>) -> Result<Vec<Typed>> {
+        let follows_time = arguments.first().is_some_and(|first| first.ty.is_time());
+        let place = match function {
+            "+" if follows_time => 1,
+            "generate_series" if follows_time => 2,
+            "date_bin" => 0,
+            _ => return Ok(arguments),
+        };
+        if let Some(text) = arguments.get_mut(place).filter(|it| it.ty == Type::String) {
+            *text = self.interval_in_text(text.clone())?;
+        }
+        Ok(arguments)
+    }
+
     fn interval_in_text(&self, value: Typed) -> Result<Typed> {
         let constant = functions::constant(&value)?;
         let Some(text) = constant.as_ref().and_then(|text| text.try_as_str()?) else {

@@ -50,11 +50,27 @@ impl Binder<'_> {
         Ok(values)
     }
 
+    /// Binds a parameter in a place where `function` needs a constant number. Until the parameter
+    /// has a value, 1 stands in for it.
+    pub fn constant_parameter(&mut self, function: &str, position: usize, index: usize) -> Result<Option<Typed>> {
+        let ty = match (function, position) {
+            ("lag" | "lead" | "nth_value" | "histogram_numeric", 1) | ("ntile", 0) => Type::Int,
+            ("percentile_approx", 2) => Type::Int,
+            _ if function.starts_with("percentile") => Type::Double,
+            _ => return Ok(None),
+        };
+        let value = self.parameter(index, &ty)?;
+        match self.parameters[index] {
+            Parameter::Value(_) => Ok(Some(value)),
+            _ => self.convert(literal::int(1), &ty).map(Some),
+        }
+    }
+
     /// Binds the arguments of `function`. It is first tried with a string in the place of each
     /// parameter, and what it converts that string to is the parameter's type.
     pub fn with_inferred_parameters(
         &mut self,
-        function: &str,
+        function: impl Fn(&Self, Vec<Typed>) -> Result<Typed>,
         arguments: &[ast::Expr],
     ) -> Result<Vec<Typed>> {
         let mut trial = Vec::new();
@@ -64,7 +80,7 @@ impl Binder<'_> {
                 false => self.expr(argument)?,
             });
         }
-        let call = self.function(function, trial.clone()).ok();
+        let call = function(self, trial.clone()).ok();
         let argument = |(argument, tried): (&ast::Expr, Typed)| match argument.kind {
             ExprKind::Parameter(_) => {
                 let ty = call.as_ref().and_then(|call| conversion_of(&tried.expr, &call.expr));

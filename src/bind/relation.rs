@@ -55,12 +55,15 @@ impl Field {
     }
 
     /// Whether it can be reached after `qualifier`, which is nothing, `table.` or `database.table.`.
+    /// PostgreSQL's clients may put the connection's database in front of that.
     pub fn is_under(&self, qualifier: &[&Ident]) -> bool {
         let is = |own: &Option<String>, ident: &Ident| own.as_ref() == Some(&ident.name);
         match qualifier {
             [] => self.visibility != Visibility::Qualified,
             [table] => is(&self.table, table),
-            [database, table] => is(&self.database, database) && is(&self.table, table),
+            [database, table] | [_, database, table] => {
+                is(&self.database, database) && is(&self.table, table)
+            }
             _ => false,
         }
     }

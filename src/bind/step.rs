@@ -53,9 +53,11 @@ impl Binder<'_> {
         let mut computed = Vec::new();
         let mut columns = Vec::new();
         for (name, Typed { expr, ty }) in values {
-            columns.push(match expr {
-                Expr::Column(column) => Column::new(column.name, ty),
-                expr => {
+            // A cast that changes no bytes leaves a column that its id gives another type.
+            let existing = expr.try_as_col().map(|column| Column::new(&column.name, ty.clone()));
+            columns.push(match existing.filter(|column| self.columns.contains(column)) {
+                Some(column) => column,
+                None => {
                     let column = self.new_column(name, ty);
                     computed.push(expr.alias(&column.name));
                     column
@@ -97,6 +99,10 @@ impl Binder<'_> {
         let Some(condition) = condition else { return Ok(input) };
         self.in_frame(Frame::over(input.fields.clone()), |binder| {
             binder.restrict(condition)?;
+            // Without its condition, a subquery on an empty system table reads no outer row.
+            if matches!(&input.plan, LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row) {
+                return Ok(input);
+            }
             Ok(Relation { plan: binder.run_steps(input.plan)?, fields: input.fields })
         })
     }

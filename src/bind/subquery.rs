@@ -87,8 +87,19 @@ impl Binder<'_> {
 
     pub fn array_subquery(&mut self, query: &Query) -> Result<Typed> {
         let relation = self.query(query)?.trimmed()?;
-        let id = only_field(&relation)?.column.name.clone();
-        functions::field(self.rows_of_subquery(relation.plan, &relation.fields), &id)
+        let column = only_field(&relation)?.column.clone();
+        if !query.order_by.is_empty() {
+            let rows = self.rows_of_subquery(relation.plan, &relation.fields);
+            return functions::field(rows, &column.name);
+        }
+        // As an aggregate, it can become a join.
+        let (elements, ty) = (self.new_column("elements", Type::Void), Type::array(column.ty.clone()));
+        let collect = functions::aggregate("array_agg", vec![column.reference()], false, self.context())?;
+        let call = call_expr(&collect, None).alias(&elements.name);
+        let plan = aggregate(relation.plan, Vec::new(), vec![call])?;
+        let array = self.projection(plan, vec![(column.name, collect.result(read(&elements))?)])?;
+        let (array, none) = (self.single_value(array)?, self.postgres_cast(literal::string("{}"), &ty)?);
+        self.function("coalesce", vec![array, none])
     }
 
     /// An array of structs whose fields are named by the ids of `fields`.

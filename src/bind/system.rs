@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan, lit};
 use itertools::Itertools;
 
-use super::relation::{Field, Relation, project, read};
+use super::relation::{Field, Relation, Visibility, extend, project, read};
 use super::{Binder, literal};
 use crate::error::Result;
 use crate::pg_catalog::{self, Contents, SystemColumn};
@@ -40,7 +40,11 @@ impl Binder<'_> {
         self.reads_catalog = true;
         let field =
             |it: &SystemColumn| self.table_field(Some(table.schema), table.name, &it.column);
-        let fields = table.columns.iter().map(field).collect_vec();
+        let mut fields = table.columns.iter().map(field).collect_vec();
+        let own_oid = Column::new("tableoid", Type::OID);
+        let own_oid = self.table_field(Some(table.schema), table.name, &own_oid);
+        let its_value = lit(table.oid).alias(&own_oid.column.name);
+        fields.push(Field { visibility: Visibility::Virtual, ..own_oid });
         let ids = fields.iter().map(|field| field.column.clone()).collect_vec();
         let contents = self.environment.catalog.contents(table)?;
         let plan = match contents.rows {
@@ -48,7 +52,7 @@ impl Binder<'_> {
                 produce_one_row: false,
                 schema: Arc::new(DFSchema::try_from(storage_schema(&ids))?),
             }),
-            _ => self.system_rows(&contents, &table.columns, &ids)?,
+            _ => extend(self.system_rows(&contents, &table.columns, &ids)?, [its_value])?,
         };
         Ok(Some(Relation { plan, fields }))
     }
@@ -89,7 +93,7 @@ impl Binder<'_> {
             _ if NAME_TAKING.contains(&function) => Ok(self.by_name(value)?.plain()),
             _ => Ok(value.plain()),
         };
-        arguments.into_iter().map(adapt).collect()
+        self.with_intervals(function, arguments)?.into_iter().map(adapt).collect()
     }
 
     /// A `regclass` or one of its kin as its name. Any other value stays as it is.

@@ -121,7 +121,7 @@ routines! {
     };
     "pg_get_indexdef" | "pg_get_ruledef" | "pg_get_triggerdef" | "pg_get_partkeydef" | "pg_get_serial_sequence"
         | "pg_get_statisticsobjdef" | "pg_get_statisticsobjdef_columns" | "pg_get_functiondef"
-        | "pg_get_function_sqlbody" | "pg_tablespace_location", "(object, ...)", "NULL: skep has no such thing."
+        | "pg_get_function_sqlbody" | "pg_tablespace_location" | "pg_stat_get_numscans", "(object, ...)", "NULL: skep has no such thing."
         => |_, call| call.arity(1..=3)?.slice(|_| None);
 
     "pg_table_size" | "pg_relation_size" | "pg_total_relation_size", "(table)", "The bytes in a table's files." => |catalog, call| {
@@ -174,6 +174,9 @@ routines! {
     "pg_is_in_recovery", "()", "False: skep has no standby servers." => |_, call| call.takes(&[])?.boolean(|_| false);
     "pg_advisory_unlock_all", "()", "Nothing: skep has no advisory locks." => |_, call| call.takes(&[])?.slice(|_| Some(""));
     "pg_backend_pid", "()", "This session's number." => |catalog, call| call.takes(&[])?.int(move |_| catalog.viewer.server.pid());
+    "pg_sleep", "(seconds)", "Waits that long." => |catalog, call| {
+        call.takes(&[Type::Double])?.volatile().text(move |row, _| catalog.sleep(row.double(0)))
+    };
     "pg_cancel_backend", "(pid)", "Ends a session's running statement." => |catalog, call| interrupt(catalog, call, false);
     "pg_terminate_backend", "(pid)", "Ends a session." => |catalog, call| interrupt(catalog, call, true);
 }

@@ -31,8 +31,9 @@ pub(super) enum Precedence {
 /// A binary operator: its function, whether its result is negated, and its precedence.
 type Infix = (&'static str, bool, Precedence);
 
-/// PostgreSQL's `~*`, which has no function of its own.
+/// PostgreSQL's operators that have no function of their own.
 const RLIKE_ANY_CASE: &str = "~*";
+const CONTAINED_IN: &str = "<@";
 
 fn infix(token: &Token) -> Option<Infix> {
     use Precedence::*;
@@ -52,6 +53,11 @@ fn infix(token: &Token) -> Option<Infix> {
         Token::ExclamationMarkDoubleTilde => ("like", true, Comparison),
         Token::DoubleTildeAsterisk => ("ilike", false, Comparison),
         Token::ExclamationMarkDoubleTildeAsterisk => ("ilike", true, Comparison),
+        Token::AtArrow => ("array_contains_all", false, BitOr),
+        Token::ArrowAt => (CONTAINED_IN, false, BitOr),
+        Token::Overlap => ("arrays_overlap", false, BitOr),
+        Token::Arrow | Token::HashArrow => ("json_extract_path", false, Concat),
+        Token::LongArrow | Token::HashLongArrow => ("json_extract_path_text", false, Concat),
         Token::Pipe => ("|", false, BitOr),
         Token::Ampersand => ("&", false, BitAnd),
         Token::StringConcat => ("concat", false, Concat),
@@ -153,11 +159,19 @@ impl Parser<'_> {
             }
             _ => {}
         }
+        let is_path = self.text_since(self.position() - 1).starts_with('#');
         let compares = matches!(precedence, Precedence::Equality | Precedence::Comparison);
         if compares && self.at_any(&["ANY", "SOME", "ALL"]) && *self.peek_at(1) == Token::LParen {
             return self.quantified(left, name, span);
         }
         let mut right = self.expr_above(precedence)?;
+        if name == CONTAINED_IN {
+            return self.operator("array_contains_all", vec![right, left], span);
+        }
+        if let (true, ExprKind::String(_)) = (is_path, &right.kind) {
+            let keys = CastTarget::Postgres(Type::array(Type::String));
+            right = self.node(ExprKind::Cast(right.into(), keys), span)?;
+        }
         if name == RLIKE_ANY_CASE {
             let flag = self.node(ExprKind::String("(?i)".to_owned()), span)?;
             right = self.operator("concat", vec![flag, right], span)?;

@@ -286,7 +286,8 @@ impl Parser<'_> {
             if self.at_string() { self.string()?.to_lowercase() } else { self.word()?.name };
         self.expect("FROM")?;
         let value = self.expr()?;
-        if let Some(function) = HIVE_FIELDS.iter().find(|known| **known == field) {
+        let is_age = matches!(&value.kind, ExprKind::Call(call) if call.name.name == "age");
+        if let Some(function) = HIVE_FIELDS.iter().find(|known| **known == field && !is_age) {
             return self.operator(function, vec![value], span);
         }
         if field == "week" {
@@ -328,7 +329,12 @@ impl Parser<'_> {
             }
             _ => {
                 let mut arguments = self.list(Self::expr)?;
-                arguments.extend(self.after("FROM", Self::expr)?);
+                let from = self.after("FROM", Self::expr)?;
+                let is_pattern = matches!(from, Some(Expr { kind: ExprKind::String(_), .. }));
+                arguments.extend(from);
+                if is_pattern && !self.at("FOR") {
+                    return self.operator("substring_matching", arguments, span);
+                }
                 if self.eat("FOR") {
                     if arguments.len() == 1 {
                         arguments.push(self.node(ExprKind::Number("1".to_owned()), span)?);

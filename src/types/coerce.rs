@@ -74,7 +74,8 @@ pub fn common_type(a: &Type, b: &Type) -> Option<Type> {
     })
 }
 
-/// The type in which `=` and `<` compare. Text meets a number as DOUBLE, and a date as a date.
+/// The type in which `=` and `<` compare. Text meets a date as a date, and a number or a boolean
+/// as DOUBLE, the fallback of `GenericUDFBaseCompare`: `true = '1'` holds, and `true = 'true'` is NULL.
 pub fn comparison_type(a: &Type, b: &Type) -> Option<Type> {
     let counts = |ty: &Type| {
         ty.is_numeric() || ty.is_text() || matches!(ty, Type::Boolean | Type::Timestamp)
@@ -87,7 +88,7 @@ pub fn comparison_type(a: &Type, b: &Type) -> Option<Type> {
             .map(|(a, b)| Some(Column::new(&a.name, comparison_type(&a.ty, &b.ty)?)))
             .collect::<Option<_>>()
             .map(Type::Struct),
-        (text, other) | (other, text) if text.is_text() && other.is_numeric() => Some(Type::Double),
+        (text, other) | (other, text) if text.is_text() && (other.is_numeric() || *other == Type::Boolean) => Some(Type::Double),
         (text, other) | (other, text)
             if text.is_text() && !other.is_text() && !other.is_nested() && *other != Type::Void =>
         {

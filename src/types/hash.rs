@@ -67,7 +67,8 @@ fn hash_column(array: &ArrayRef, ty: &Type, version: HashVersion) -> Vec<i32> {
             .collect()
     };
     let mut hashes: Vec<i32> = match ty {
-        Type::Void | Type::System(_) => vec![0; array.len()],
+        Type::System(system) => return hash_column(array, &system.base(), version),
+        Type::Void => vec![0; array.len()],
         Type::Boolean => array.as_boolean().values().iter().map(i32::from).collect(),
         Type::TinyInt => each::<Int8Type>(array, i32::from),
         Type::SmallInt => {

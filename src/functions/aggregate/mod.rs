@@ -148,9 +148,14 @@ family!("Aggregates", Aggregate {
     };
     "string_agg" | "listagg", "string_agg(text, separator)", "The texts joined by a constant separator." => |call| {
         let call = call.takes(&[Type::String, Type::String])?;
-        let separator = constant::text(call.constant_text(1)?);
+        let separator = constant::text(if call.literal(1).is_some_and(|it| it.is_null()) { "" } else { call.constant_text(1)? });
         collect("string_agg", call.arg(0), Keep::All, false)
             .then(|texts| unless_empty(&call, texts.clone(), call.apply("concat_ws", [separator, texts])?))
+    };
+    "json_agg" | "jsonb_agg", "json_agg(x)", "The values as the text of a JSON array; NULL for no rows." => |call| {
+        let call = call.arity(1..=1)?;
+        collect("array_agg", call.arg(0), Keep::All, true)
+            .then(|values| unless_empty(&call, values.clone(), call.apply("to_json", [values])?))
     };
     "any_value", "any_value(x)", "Some value that is not NULL."
         => |call| Ok(collect("any_value", call.arity(1..=1)?.arg(0), Keep::First, false));

@@ -12,6 +12,8 @@ pub mod json;
 mod mask;
 mod math;
 mod pattern;
+mod postgres_array;
+mod postgres_json;
 pub mod postgres_names;
 mod postgres_template;
 mod postgres_text;
@@ -47,4 +49,6 @@ pub(super) const FAMILIES: &[Family] = &[
     postgres_time::FAMILY,
     postgres_text::FAMILY,
     postgres_names::FAMILY,
+    postgres_array::FAMILY,
+    postgres_json::FAMILY,
 ];

@@ -40,9 +40,9 @@ family!("Patterns", Scalar {
     };
     "regexp_extract", "regexp_extract(text, regex[, group])", "A group (by default 1) of the first match; empty if nothing matches."
         => regexp_extract;
-    "regexp_replace", "regexp_replace(text, regex, replacement)", "The text with every match replaced. `$1` is the first group."
+    "regexp_replace", "regexp_replace(text, regex, replacement)", "The text with every match replaced. `$1` is the first group. PostgreSQL's flags `g` and `gi` may follow."
         => regexp_replace;
-    "split", "split(text, regex)", "The parts between matches, as an array." => |call| {
+    "split" | "regexp_split_to_array", "split(text, regex)", "The parts between matches, as an array." => |call| {
         let call = call.takes(TWO_TEXTS)?;
         let separator = call.compile(1, Separator::new)?;
         call.kernel(Type::array(Type::String), move |batch| {
@@ -158,7 +158,26 @@ fn regexp_extract(call: Call) -> Result<Typed> {
     })
 }
 
+/// With a fourth argument the call is PostgreSQL's, where `\1` is a group and `$` is itself.
+fn replace_with_flags(call: Call) -> Result<Typed> {
+    let call = call.convert_from(0, &Type::String)?;
+    let flags = call.literal_text(3).unwrap_or("g");
+    if call.literal(3).is_none() || !matches!(flags, "g" | "gi" | "ig") {
+        bail!(FeatureNotSupported, "regexp_replace supports only the flags 'g' and 'gi'");
+    }
+    let modes = constant::text(if flags == "g" { "(?s)" } else { "(?si)" });
+    let rewrite = |text, (from, to)| {
+        call.apply("regexp_replace", [text, constant::text(from), constant::text(to)])
+    };
+    let replacement =
+        [(r"\$", r"\\\$"), (r"\\([1-9])", r"\$$1"), (r"\\&", r"\$0")].into_iter().try_fold(call.arg(2), rewrite)?;
+    call.apply("regexp_replace", [call.arg(0), call.apply("concat", [modes, call.arg(1)])?, replacement])
+}
+
 fn regexp_replace(call: Call) -> Result<Typed> {
+    if call.args.len() == 4 {
+        return replace_with_flags(call);
+    }
     let call = call.takes(&[Type::String, Type::String, Type::String])?;
     let regex = call.compile(1, JavaRegex::new)?;
     call.kernel(Type::String, move |batch| {

@@ -1,21 +1,20 @@
-//! PostgreSQL's functions that quote and split names, and build text and JSON.
+//! PostgreSQL's functions that quote and split names and literals.
 
 use itertools::Itertools;
 
 use crate::error::Result;
-use crate::functions::call::Call;
 use crate::functions::kernel::Row;
 use crate::functions::registry::family;
-use crate::types::{Printer, Type, Typed};
+use crate::types::Type;
 use crate::{bail, error};
 
 const TEXT: Type = Type::String;
 
-/// The words that Hive or PostgreSQL reserves, in order.
+/// The words that Hive reserves, and those of PostgreSQL's that skep's grammar has.
 pub const RESERVED_WORDS: &str = "all alter analyze and any array as asc authorization between \
     bigint binary boolean both by cache case cast char check collate column commit conf constraint \
     create cross cube current current_date current_timestamp current_user cursor database date \
-    dayofweek decimal default delete desc describe distinct do double drop else end except exchange \
+    dayofweek decimal delete desc describe distinct do double drop else end except exchange \
     exists extended external extract false fetch float floor following for foreign from full \
     function grant group grouping having if ilike import in inner insert int integer intersect \
     interval into is join lateral leading left less like limit local macro map more natural none \
@@ -26,7 +25,7 @@ pub const RESERVED_WORDS: &str = "all alter analyze and any array as asc authori
     union unique uniquejoin update user using utc_tmestamp values varchar views when where window \
     with";
 
-family!("PostgreSQL's names and JSON", Scalar {
+family!("PostgreSQL's names and literals", Scalar {
     "quote_ident", "quote_ident(name)", "The name, in double quotes if it needs them."
         => |call| call.takes(&[TEXT])?.text(|row, out| *out = quote_name(row.text(0)));
     "quote_literal", "quote_literal(text)", "The text as a literal."
@@ -39,10 +38,6 @@ family!("PostgreSQL's names and JSON", Scalar {
         }));
     "format", "format(template, a, ...)", "The template with an argument for each `%s`, `%I` (a name) and `%L` (a literal)."
         => |call| call.arity(1..)?.convert_from(0, &TEXT)?.seeing_nulls().text(format);
-    "to_json" | "to_jsonb" | "row_to_json" | "array_to_json", "to_json(x)", "The value as JSON text."
-        => |call| json(call.arity(1..=1)?);
-    "json_build_object" | "jsonb_build_object", "json_build_object(key, value, ...)", "A JSON object with constant keys, as text."
-        => |call| json(call.step(vec![crate::functions::call("named_struct", call.args.clone(), call.context)?]));
 });
 
 pub fn quote_name(name: &str) -> String {
@@ -98,15 +93,4 @@ fn format(row: Row, out: &mut String) -> Result<Option<()>> {
         }
     }
     Ok(Some(()))
-}
-
-fn json(call: Call) -> Result<Typed> {
-    let (ty, zone) = (call.ty(0).clone(), call.context.zone);
-    call.kernel(TEXT, move |batch| {
-        let printer = Printer::new(batch.operand(0), &ty, zone);
-        batch.bytes(&mut |row, out| {
-            printer.write_json(row.index(0), out);
-            Ok(Some(()))
-        })
-    })
 }

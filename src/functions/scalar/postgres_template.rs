@@ -73,7 +73,7 @@ impl Template {
                     && text.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
             };
             let mut length = character.len_utf8();
-            if starts_with("FM") {
+            if starts_with("FM") || starts_with("TM") {
                 (is_padded, length) = (false, 2);
             } else if let Some((name, width)) = FIELDS.iter().find(|(name, _)| starts_with(name)) {
                 length = name.len();

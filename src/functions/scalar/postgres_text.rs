@@ -1,17 +1,17 @@
-//! PostgreSQL's text and array functions that BI tools generate.
-
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::Int32Type;
+//! PostgreSQL's text functions that BI tools generate.
 
 use super::string::{length, split_after};
 use crate::bail;
-use crate::functions::constant;
+use crate::error::Result;
+use crate::functions::call::Call;
 use crate::functions::registry::family;
 use crate::types::Type::{self, Int};
+use crate::types::Typed;
+use crate::types::java_regex::{Groups, JavaRegex};
 
 const TEXT: Type = Type::String;
 
-family!("PostgreSQL's text and arrays", Scalar {
+family!("PostgreSQL's text", Scalar {
     "left", "left(text, n)", "The first n characters, or all but the last -n."
         => |call| call.takes(&[TEXT, Int])?.slice(|row| Some(cut(row.text(0), row.int(1), row.int(1) < 0).0));
     "right", "right(text, n)", "The last n characters, or all but the first -n."
@@ -46,25 +46,28 @@ family!("PostgreSQL's text and arrays", Scalar {
             }
             Ok(Some(()))
         }));
-    "array_to_string", "array_to_string(array, separator)", "The elements that are not NULL, joined."
-        => |call| call.takes(&[Type::array(TEXT), TEXT])?.kernel(TEXT, |batch| batch.texts(&mut |row, out| {
-            let texts = batch.entries(0).as_string_view();
-            let present = row.list(0).filter(|at| texts.is_valid(*at)).map(|at| texts.value(at));
-            out.extend(present.flat_map(|text| [row.text(1), text]).skip(1));
-            Ok(Some(()))
-        }));
-    "array_length" | "array_upper", "array_length(array, 1)", "The number of elements; NULL if there are none." => |call| {
-        let call = call.arity(2..=2)?.require(|call| matches!(call.ty(0), Type::Array(_)) && call.literal_integer(1) == Some(1))?;
-        call.int(|row| Some(row.list(0).len() as i32).filter(|length| *length > 0))
+    "to_hex", "to_hex(n)", "The number in lower-case hexadecimal." => |call| {
+        let call = call.takes(&[Type::BigInt])?;
+        call.apply("lower", [call.apply("hex", [call.arg(0)])?])
     };
-    "array_lower", "array_lower(array, 1)", "1, where PostgreSQL's arrays start; NULL if there are no elements."
-        => |call| call.apply("least", [crate::functions::call("array_length", call.args.clone(), call.context)?, constant::int(1)]);
-    "array_position", "array_position(array, x)", "Where x first is, from 1; NULL if it is nowhere."
-        => |call| call.takes(&[Type::array(TEXT), TEXT])?.kernel(Int, |batch| batch.map::<Int32Type>(&mut |row| {
-            let texts = batch.entries(0).as_string_view();
-            Ok(row.list(0).position(|at| texts.is_valid(at) && texts.value(at) == row.text(1)).map(|at| at as i32 + 1))
-        }));
+    "regexp_substr", "regexp_substr(text, regex)", "The first match; NULL if there is none." => |call| first_match(call, false);
+    "substring_matching", "substring(text FROM 'regex')", "The same, or its first group if the regex has one." => |call| first_match(call, true);
 });
+
+fn first_match(call: Call, prefers_group: bool) -> Result<Typed> {
+    let call = call.takes(&[TEXT, TEXT])?;
+    let regex = call.compile(1, JavaRegex::new)?;
+    call.kernel(TEXT, move |batch| {
+        let mut groups = Groups::default();
+        batch.slices(&mut |row| {
+            regex.with(row, |regex| {
+                let group = usize::from(prefers_group && regex.group_count() > 0);
+                let found = regex.capture(row.text(0), 0, &mut groups)?;
+                Ok(found.and_then(|_| groups.text(group, row.text(0))))
+            })
+        })
+    })
+}
 
 /// The text cut in two, as many characters from its start or end as `count` says without its sign.
 fn cut(text: &str, count: i32, from_end: bool) -> (&str, &str) {

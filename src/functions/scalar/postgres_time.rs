@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::Decimal128Array;
+use arrow::datatypes::Int32Type;
+use datafusion::common::ScalarValue;
 
 use super::date::{Unit, floor, iso_week, now};
 use super::postgres_template;
 use crate::error::Result;
 use crate::functions::call::Call;
-use crate::functions::cast;
+use crate::functions::{cast, constant, field};
 use crate::functions::registry::family;
 use crate::types::Type::{Int, IntervalDayTime, IntervalYearMonth, Timestamp, TimestampLocalTz};
 use crate::types::calendar::{
@@ -26,8 +28,16 @@ const LONGEST_SERIES: usize = 10_000_000;
 family!("PostgreSQL's dates and times", Scalar {
     "now" | "transaction_timestamp" | "statement_timestamp", "now()", "The instant at which the statement started." => |call| now(call, TimestampLocalTz);
     "localtimestamp", "localtimestamp", "The same, as a wall-clock time." => |call| now(call, Timestamp);
-    "date_trunc", "date_trunc(unit, time)", "The start of the `year`, `quarter`, `month`, `week`, `day`, `hour` and so on." => date_trunc;
-    "date_part", "date_part(field, time | interval)", "A field such as `year`, `doy`, `dow`, `isodow`, `week` or `epoch`, as a DOUBLE." => date_part;
+    "date_trunc", "date_trunc(unit, time[, zone])", "The start of the `year`, `quarter`, `month`, `week`, `day`, `hour` and so on." => |call| with_unit(call, date_trunc);
+    "date_part", "date_part(field, time | interval)", "A field such as `year`, `doy`, `dow`, `isodow`, `week` or `epoch`, as a DOUBLE." => |call| with_unit(call, date_part);
+    "date_bin", "date_bin(width, time, origin)", "The start of the span of that width, counted from origin, that holds the time." => |call| {
+        let ty = if *call.ty(1) == TimestampLocalTz { TimestampLocalTz } else { Timestamp };
+        call.takes(&[IntervalDayTime, ty.clone(), ty.clone()])?.wide(ty, |row| match row.wide(0) {
+            ..=0 => bail!(InvalidParameterValue, "the width of date_bin must be positive"),
+            width => Ok(Some(row.wide(1) - (row.wide(1) - row.wide(2)).rem_euclid(width))),
+        })
+    };
+    "age", "age([end, ]start)", "The time between them, as a struct of two intervals (`months`, `days`), from which `extract` takes a field." => age;
     "timezone", "timezone(zone, time)", "`time AT TIME ZONE zone`: an instant's wall-clock time there, or the reverse." => timezone;
     "to_char", "to_char(time | number, template)", "The value as text, by a template such as `YYYY-MM-DD HH24:MI` or `FM999,990.00`." => |call| {
         if call.ty(0).is_numeric() {
@@ -67,7 +77,22 @@ fn unknown_unit(call: &Call, name: &str) -> error::Error {
     )
 }
 
+/// Builds a call whose first argument is a unit. If that is NULL, as a parameter is while its
+/// statement is described, so is the result.
+fn with_unit(mut call: Call, build: fn(Call) -> Result<Typed>) -> Result<Typed> {
+    if call.literal(0).is_some_and(ScalarValue::is_null) {
+        call.args[0] = constant::text("day");
+        return constant::null(build(call)?.ty);
+    }
+    build(call)
+}
+
 fn date_trunc(call: Call) -> Result<Typed> {
+    if call.args.len() == 3 {
+        let call = call.convert(1, &TimestampLocalTz)?;
+        let local = call.apply("timezone", [call.arg(2), call.arg(1)])?;
+        return call.apply("timezone", [call.arg(2), call.apply("date_trunc", [call.arg(0), local])?]);
+    }
     let mut call = call.arity(2..=2)?;
     let unit = match unit_name(&call)?.as_str() {
         "millennium" => Unit::Era(1000),
@@ -122,6 +147,10 @@ fn calendar_field(name: &str) -> Option<fn(i64) -> i64> {
 fn date_part(call: Call) -> Result<Typed> {
     let call = call.arity(2..=2)?;
     let name = unit_name(&call)?;
+    if let Type::Struct(_) = call.ty(1) {
+        let part = |half| call.apply("date_part", [call.arg(0), field(call.arg(1), half)?]);
+        return call.apply("+", [part("months")?, part("days")?]);
+    }
     match (name.as_str(), call.ty(1), clock_field(&name), calendar_field(&name)) {
         ("year", IntervalYearMonth, ..) => call.double(|row| f64::from(row.int(1) / 12)),
         ("month", IntervalYearMonth, ..) => call.double(|row| f64::from(row.int(1) % 12)),
@@ -145,6 +174,34 @@ fn date_part(call: Call) -> Result<Typed> {
         }
         _ => Err(unknown_unit(&call, &name)),
     }
+}
+
+/// PostgreSQL subtracts field by field, and borrows days from the month of the earlier time.
+fn months_and_rest(end: i128, start: i128) -> (i32, i128) {
+    if end < start {
+        let (months, rest) = months_and_rest(start, end);
+        return (-months, -rest);
+    }
+    let [(to, end), (from, start)] = [end, start].map(|time| {
+        let date = Civil::from_days(day_of(time));
+        (date, time - midnight(Civil { day: 1, ..date }.days()))
+    });
+    let months = ((to.year - from.year) * 12 + to.month - from.month) as i32;
+    match end - start {
+        rest @ ..0 => (months - 1, rest + midnight(from.month_length())),
+        rest => (months, rest),
+    }
+}
+
+fn age(mut call: Call) -> Result<Typed> {
+    if call.args.len() == 1 {
+        call.args.insert(0, call.apply("current_date", [])?);
+    }
+    let call = call.takes(&[Timestamp, Timestamp])?;
+    let both = || call.step(call.args.clone());
+    let months = both().map::<Int32Type, _>(IntervalYearMonth, |row| months_and_rest(row.wide(0), row.wide(1)).0)?;
+    let days = both().wide(IntervalDayTime, |row| months_and_rest(row.wide(0), row.wide(1)).1)?;
+    call.apply("named_struct", [constant::text("months"), months, constant::text("days"), days])
 }
 
 fn timezone(call: Call) -> Result<Typed> {

@@ -120,6 +120,10 @@ pub fn translate(text: &str, from: &str, to: &str) -> impl Iterator<Item = char>
 
 fn concat(call: Call) -> Result<Typed> {
     let mut call = call.arity(1..)?;
+    if call.args.iter().any(|arg| matches!(arg.ty, Type::Array(_))) && call.args.len() > 1 {
+        let join = |all, next: &Typed| call.apply("array_cat", [all, next.clone()]);
+        return call.args[1..].iter().try_fold(call.arg(0), join);
+    }
     // `GenericUDFConcat` writes a boolean in lower case, where CAST writes capitals.
     for index in 0..call.args.len() {
         if *call.ty(index) == Type::Boolean {
