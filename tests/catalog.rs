@@ -2,14 +2,15 @@
 
 use std::thread;
 
-use crate::support::{Server, eventually};
+use crate::support::{Server, eventually, numbers};
 use crate::users::add_user;
 
 #[test]
 fn every_system_table_can_be_read() {
     let server = Server::start();
     let client = server.connect();
-    let names = client.run("SELECT table_schema || '.' || table_name FROM information_schema.tables");
+    let names =
+        client.run("SELECT table_schema || '.' || table_name FROM information_schema.tables");
     assert!(names.contains(&"pg_catalog.pg_class".to_owned()));
     for name in names {
         let columns = client.block_on(client.driver.prepare(&format!("SELECT * FROM {name}")));
@@ -53,7 +54,7 @@ fn a_limited_user_sees_only_their_databases_and_sessions() {
     );
     let [oid, pid] = ["'secret.secret'::regclass::oid", "pg_backend_pid()"]
         .map(|value| admin.run(&format!("SELECT {value}")).remove(0));
-    let ann = add_user(&server, &["--databases", "open"]);
+    let ann = add_user(&server, &["--database", "open"]);
     for name in ann.run("SELECT table_schema || '.' || table_name FROM information_schema.tables") {
         let rows = ann.run(&format!("SELECT * FROM {name}")).concat();
         assert!(!rows.contains("secret") && !rows.contains(&oid), "{name}");
@@ -77,14 +78,15 @@ fn a_limited_user_sees_only_their_databases_and_sessions() {
 fn one_session_cancels_and_ends_another() {
     let server = Server::start();
     let (admin, other) = (server.connect(), server.connect());
-    let sleeper = "FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)'";
-    thread::scope(|scope| {
-        let sleeping = scope.spawn(|| other.sqlstate("SELECT pg_sleep(600)"));
-        eventually("the query runs", || admin.run(&format!("SELECT state {sleeper}")) == ["active"]);
-        assert_eq!(admin.run(&format!("SELECT pg_cancel_backend(pid) {sleeper}")), ["t"]);
-        assert_eq!(sleeping.join().unwrap(), "57014");
-    });
-    assert_eq!(admin.run(&format!("SELECT pg_terminate_backend(pid) {sleeper}")), ["t"]);
-    eventually("the session ends", || admin.run(&format!("SELECT pid {sleeper}")).is_empty());
+    admin.run(&format!("CREATE TABLE many AS {}", numbers(100_000)));
+    let endless = "SELECT count(*) FROM many a, many b, many c WHERE a.n + b.n > c.n";
+    let session = format!("FROM pg_stat_activity WHERE query = '{endless}'");
+    let running = thread::spawn(move || (other.sqlstate(endless), other));
+    eventually("the query runs", || admin.run(&format!("SELECT state {session}")) == ["active"]);
+    assert_eq!(admin.run(&format!("SELECT pg_cancel_backend(pid) {session}")), ["t"]);
+    let (sqlstate, other) = running.join().unwrap();
+    assert_eq!(sqlstate, "57014");
+    assert_eq!(admin.run(&format!("SELECT pg_terminate_backend(pid) {session}")), ["t"]);
+    eventually("the session ends", || admin.run(&format!("SELECT pid {session}")).is_empty());
     assert!(other.send("SELECT 1").is_err());
 }

@@ -110,7 +110,10 @@ impl<'a> Binder<'a> {
                 let has_parameters = call.args.iter().any(|argument| self.is_untyped(argument));
                 let arguments = match has_parameters {
                     true if LIKE_TYPED.contains(&name) => self.alike(&call.args),
-                    true => self.with_inferred_parameters(|binder, values| binder.function(name, values), &call.args),
+                    true => self.with_inferred_parameters(
+                        |binder, values| binder.function(name, values),
+                        &call.args,
+                    ),
                     false => self.arguments(call),
                 };
                 self.function(name, arguments?)
@@ -129,7 +132,8 @@ impl<'a> Binder<'a> {
                     values.push(literal::string(key))
                 }
                 ExprKind::Parameter(index)
-                    if let Some(value) = self.constant_parameter(&call.name.name, position, *index)? =>
+                    if let Some(value) =
+                        self.constant_parameter(&call.name.name, position, *index)? =>
                 {
                     values.push(value)
                 }

@@ -158,7 +158,10 @@ impl Binder<'_> {
         let items: Vec<_> = items.into_iter().map(item).try_collect()?;
         let ty = Type::array(element.clone());
         if items.is_empty() {
-            return functions::literal(nested::list(&ty, [0], new_empty_array(&element.storage()), None)?, ty);
+            return functions::literal(
+                nested::list(&ty, [0], new_empty_array(&element.storage()), None)?,
+                ty,
+            );
         }
         self.convert(self.function("array", items)?, &ty)
     }

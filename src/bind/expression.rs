@@ -151,9 +151,11 @@ impl Binder<'_> {
                 self.with_typed_literals(arrays)?
             }
             _ if LIKE_TYPED.contains(&name) => self.alike(operands)?,
-            _ if operands.iter().any(|operand| self.is_untyped(operand)) => {
-                self.with_inferred_parameters(|binder, values| binder.function(name, values), operands)?
-            }
+            _ if operands.iter().any(|operand| self.is_untyped(operand)) => self
+                .with_inferred_parameters(
+                    |binder, values| binder.function(name, values),
+                    operands,
+                )?,
             _ => self.exprs(operands)?,
         };
         self.function(name, values)

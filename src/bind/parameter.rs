@@ -52,7 +52,12 @@ impl Binder<'_> {
 
     /// Binds a parameter in a place where `function` needs a constant number. Until the parameter
     /// has a value, 1 stands in for it.
-    pub fn constant_parameter(&mut self, function: &str, position: usize, index: usize) -> Result<Option<Typed>> {
+    pub fn constant_parameter(
+        &mut self,
+        function: &str,
+        position: usize,
+        index: usize,
+    ) -> Result<Option<Typed>> {
         let ty = match (function, position) {
             ("lag" | "lead" | "nth_value" | "histogram_numeric", 1) | ("ntile", 0) => Type::Int,
             ("percentile_approx", 2) => Type::Int,

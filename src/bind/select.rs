@@ -146,7 +146,12 @@ impl Binder<'_> {
     fn column_name(&self, expr: &ast::Expr) -> Option<String> {
         let name = match &expr.kind {
             ExprKind::Name(name) | ExprKind::Field(_, name) => name,
-            ExprKind::Call(call) if self.reads_catalog || matches!(self.callee(&call.name), Ok(Callee::System(_))) => return Some(call.name.name.clone()),
+            ExprKind::Call(call)
+                if self.reads_catalog
+                    || matches!(self.callee(&call.name), Ok(Callee::System(_))) =>
+            {
+                return Some(call.name.name.clone());
+            }
             ExprKind::Cast(value, _) if self.reads_catalog => return self.column_name(value),
             _ => return None,
         };

@@ -93,12 +93,15 @@ impl Binder<'_> {
             return functions::field(rows, &column.name);
         }
         // As an aggregate, it can become a join.
-        let (elements, ty) = (self.new_column("elements", Type::Void), Type::array(column.ty.clone()));
-        let collect = functions::aggregate("array_agg", vec![column.reference()], false, self.context())?;
+        let (elements, ty) =
+            (self.new_column("elements", Type::Void), Type::array(column.ty.clone()));
+        let collect =
+            functions::aggregate("array_agg", vec![column.reference()], false, self.context())?;
         let call = call_expr(&collect, None).alias(&elements.name);
         let plan = aggregate(relation.plan, Vec::new(), vec![call])?;
         let array = self.projection(plan, vec![(column.name, collect.result(read(&elements))?)])?;
-        let (array, none) = (self.single_value(array)?, self.postgres_cast(literal::string("{}"), &ty)?);
+        let (array, none) =
+            (self.single_value(array)?, self.postgres_cast(literal::string("{}"), &ty)?);
         self.function("coalesce", vec![array, none])
     }
 

@@ -85,9 +85,12 @@ impl PartialEq for Kernel {
 
 impl Eq for Kernel {}
 
+/// DataFusion takes two calls with the same name, arguments and hash for a common subexpression.
 impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity.name.hash(state);
+        let Identity { name, result, args, .. } = &self.identity;
+        (name, result).hash(state);
+        args.iter().for_each(|(ty, _)| ty.hash(state));
     }
 }
 

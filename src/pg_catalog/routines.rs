@@ -174,9 +174,6 @@ routines! {
     "pg_is_in_recovery", "()", "False: skep has no standby servers." => |_, call| call.takes(&[])?.boolean(|_| false);
     "pg_advisory_unlock_all", "()", "Nothing: skep has no advisory locks." => |_, call| call.takes(&[])?.slice(|_| Some(""));
     "pg_backend_pid", "()", "This session's number." => |catalog, call| call.takes(&[])?.int(move |_| catalog.viewer.server.pid());
-    "pg_sleep", "(seconds)", "Waits that long." => |catalog, call| {
-        call.takes(&[Type::Double])?.volatile().text(move |row, _| catalog.sleep(row.double(0)))
-    };
     "pg_cancel_backend", "(pid)", "Ends a session's running statement." => |catalog, call| interrupt(catalog, call, false);
     "pg_terminate_backend", "(pid)", "Ends a session." => |catalog, call| interrupt(catalog, call, true);
 }

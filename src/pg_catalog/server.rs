@@ -1,7 +1,5 @@
 //! The tables that describe the server: its users, settings and sessions.
 
-use std::time::{Duration, Instant};
-
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 
@@ -51,23 +49,6 @@ impl Catalog {
 
     fn may_watch(&self, session: &Activity) -> bool {
         self.viewer.user.is_admin() || session.user == self.viewer.user.name
-    }
-
-    /// Waits, but not past the end of a statement that is cancelled.
-    pub(super) fn sleep(&self, seconds: f64) {
-        const NAP: Duration = Duration::from_millis(10);
-        let server = &self.viewer.server;
-        let running = || {
-            let own = server.activity().into_iter().find(|it| it.pid == server.pid())?;
-            own.query.filter(|_| own.state == "active")
-        };
-        let (start, statement) = (Instant::now(), running());
-        // The worker's other tasks go to another thread meanwhile.
-        tokio::task::block_in_place(|| {
-            while start.elapsed().as_secs_f64() < seconds && running().is_some_and(|it| Some(it) == statement) {
-                std::thread::sleep(NAP);
-            }
-        });
     }
 
     /// False if there is no such session.

@@ -88,7 +88,11 @@ pub fn comparison_type(a: &Type, b: &Type) -> Option<Type> {
             .map(|(a, b)| Some(Column::new(&a.name, comparison_type(&a.ty, &b.ty)?)))
             .collect::<Option<_>>()
             .map(Type::Struct),
-        (text, other) | (other, text) if text.is_text() && (other.is_numeric() || *other == Type::Boolean) => Some(Type::Double),
+        (text, other) | (other, text)
+            if text.is_text() && (other.is_numeric() || *other == Type::Boolean) =>
+        {
+            Some(Type::Double)
+        }
         (text, other) | (other, text)
             if text.is_text() && !other.is_text() && !other.is_nested() && *other != Type::Void =>
         {

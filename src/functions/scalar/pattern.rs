@@ -169,9 +169,13 @@ fn replace_with_flags(call: Call) -> Result<Typed> {
     let rewrite = |text, (from, to)| {
         call.apply("regexp_replace", [text, constant::text(from), constant::text(to)])
     };
-    let replacement =
-        [(r"\$", r"\\\$"), (r"\\([1-9])", r"\$$1"), (r"\\&", r"\$0")].into_iter().try_fold(call.arg(2), rewrite)?;
-    call.apply("regexp_replace", [call.arg(0), call.apply("concat", [modes, call.arg(1)])?, replacement])
+    let replacement = [(r"\$", r"\\\$"), (r"\\([1-9])", r"\$$1"), (r"\\&", r"\$0")]
+        .into_iter()
+        .try_fold(call.arg(2), rewrite)?;
+    call.apply(
+        "regexp_replace",
+        [call.arg(0), call.apply("concat", [modes, call.arg(1)])?, replacement],
+    )
 }
 
 fn regexp_replace(call: Call) -> Result<Typed> {

@@ -48,7 +48,8 @@ family!("PostgreSQL's arrays", Scalar {
 /// Makes both arguments arrays of one type. One that is not an array becomes an array of itself.
 fn two_arrays(call: Call) -> Result<Call> {
     let is_array = |ty: &Type| matches!(ty, Type::Array(_));
-    let mut call = call.arity(2..=2)?.require(|call| is_array(call.ty(0)) || is_array(call.ty(1)))?;
+    let mut call =
+        call.arity(2..=2)?.require(|call| is_array(call.ty(0)) || is_array(call.ty(1)))?;
     for arg in 0..2 {
         if !is_array(call.ty(arg)) {
             let Type::Array(element) = call.ty(1 - arg) else { return Err(call.mismatch()) };

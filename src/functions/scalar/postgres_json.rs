@@ -31,7 +31,8 @@ family!("PostgreSQL's JSON", Scalar {
 
 fn build_object(call: Call) -> Result<Typed> {
     let (count, zone) = (call.args.len(), call.context.zone);
-    let call = call.require(|_| count.is_multiple_of(2))?.convert_each((0..count).step_by(2), &TEXT)?;
+    let call =
+        call.require(|_| count.is_multiple_of(2))?.convert_each((0..count).step_by(2), &TEXT)?;
     let types: Vec<_> = call.args.iter().map(|arg| arg.ty.clone()).collect();
     call.seeing_nulls().kernel(TEXT, move |batch| {
         let printer = |(array, ty)| Printer::new(array, ty, zone);

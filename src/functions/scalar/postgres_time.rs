@@ -10,8 +10,8 @@ use super::date::{Unit, floor, iso_week, now};
 use super::postgres_template;
 use crate::error::Result;
 use crate::functions::call::Call;
-use crate::functions::{cast, constant, field};
 use crate::functions::registry::family;
+use crate::functions::{cast, constant, field};
 use crate::types::Type::{Int, IntervalDayTime, IntervalYearMonth, Timestamp, TimestampLocalTz};
 use crate::types::calendar::{
     Civil, NANOS_PER_DAY, NANOS_PER_SECOND, Zone, day_of, midnight, weekday,
@@ -91,7 +91,8 @@ fn date_trunc(call: Call) -> Result<Typed> {
     if call.args.len() == 3 {
         let call = call.convert(1, &TimestampLocalTz)?;
         let local = call.apply("timezone", [call.arg(2), call.arg(1)])?;
-        return call.apply("timezone", [call.arg(2), call.apply("date_trunc", [call.arg(0), local])?]);
+        return call
+            .apply("timezone", [call.arg(2), call.apply("date_trunc", [call.arg(0), local])?]);
     }
     let mut call = call.arity(2..=2)?;
     let unit = match unit_name(&call)?.as_str() {
@@ -199,7 +200,9 @@ fn age(mut call: Call) -> Result<Typed> {
     }
     let call = call.takes(&[Timestamp, Timestamp])?;
     let both = || call.step(call.args.clone());
-    let months = both().map::<Int32Type, _>(IntervalYearMonth, |row| months_and_rest(row.wide(0), row.wide(1)).0)?;
+    let months = both().map::<Int32Type, _>(IntervalYearMonth, |row| {
+        months_and_rest(row.wide(0), row.wide(1)).0
+    })?;
     let days = both().wide(IntervalDayTime, |row| months_and_rest(row.wide(0), row.wide(1)).1)?;
     call.apply("named_struct", [constant::text("months"), months, constant::text("days"), days])
 }
