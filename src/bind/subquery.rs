@@ -42,6 +42,14 @@ struct Comparison {
 }
 
 impl Binder<'_> {
+    /// A subquery on the catalogs leaves the query around it under Hive's rules.
+    fn inner_query(&mut self, query: &Query) -> Result<Relation> {
+        let reads_catalog = self.reads_catalog;
+        let relation = self.query(query);
+        self.reads_catalog = reads_catalog;
+        relation
+    }
+
     fn add_subquery(&mut self, plan: LogicalPlan, purpose: Purpose) {
         self.frame.steps.push(Step::Subquery(Subquery { plan, purpose }.into()));
     }
@@ -53,12 +61,12 @@ impl Binder<'_> {
     }
 
     pub fn exists(&mut self, query: &Query) -> Result<Typed> {
-        let plan = self.query(query)?.plan;
+        let plan = self.inner_query(query)?.plan;
         Ok(self.mark(plan))
     }
 
     pub fn scalar_subquery(&mut self, query: &Query) -> Result<Typed> {
-        let relation = self.query(query)?;
+        let relation = self.inner_query(query)?;
         self.single_value(relation)
     }
 
@@ -86,7 +94,7 @@ impl Binder<'_> {
     }
 
     pub fn array_subquery(&mut self, query: &Query) -> Result<Typed> {
-        let relation = self.query(query)?.trimmed()?;
+        let relation = self.inner_query(query)?.trimmed()?;
         let column = only_field(&relation)?.column.clone();
         if !query.order_by.is_empty() {
             let rows = self.rows_of_subquery(relation.plan, &relation.fields);
@@ -121,13 +129,13 @@ impl Binder<'_> {
         };
         match &test.kind {
             ExprKind::Exists(query) => {
-                let plan = self.query(query)?.plan;
+                let plan = self.inner_query(query)?.plan;
                 self.add_subquery(plan, Purpose::Keep(wanted));
             }
             ExprKind::Quantified { left, operator, all, right }
                 if let ExprKind::Subquery(query) = &right.kind =>
             {
-                let right = self.query(query)?;
+                let right = self.inner_query(query)?;
                 if has_one_row(&right.plan) && right.fields.len() == 1 {
                     let holds = self.compare_with_value(left, operator, right)?.expr;
                     self.frame.steps.push(Step::Filter(vec![if wanted { holds } else { !holds }]));
@@ -155,7 +163,7 @@ impl Binder<'_> {
         right: &ast::Expr,
     ) -> Result<Typed> {
         let relation = match &right.kind {
-            ExprKind::Subquery(query) => self.query(query)?,
+            ExprKind::Subquery(query) => self.inner_query(query)?,
             ExprKind::Row(items) | ExprKind::Operator("array", items) => {
                 let (left, items) = (self.expr(left)?, self.exprs(items)?);
                 return self.compare_with_each(left, operator, all, items);
