@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -20,7 +21,8 @@ import psycopg
 Figures = Iterator[tuple[str, str]]
 
 ROWS = 2_000_000
-EVENTS = f"""CREATE TABLE events AS SELECT a * 1000 + b AS id, md5(cast(a * 1000 + b AS string)) AS token,
+EVENTS = f"""CREATE TABLE events AS
+    SELECT a * 1000 + b AS id, md5(cast(a * 1000 + b AS string)) AS token,
     concat('https://shop.example/item/', b) AS url, b / 7 AS price
     FROM (SELECT posexplode(split(space({ROWS // 1000 - 1}), ' ')) AS (a, x)) thousands
     LATERAL VIEW posexplode(split(space(999), ' ')) units AS b, y"""
@@ -92,7 +94,7 @@ def milliseconds(elapsed: float) -> str:
 
 def latency(server: Server) -> Figures:
     script = [server.skep, "--warehouse", str(server.warehouse), "-S", "-e", "SELECT 1"]
-    run = lambda: subprocess.run(script, check=True, capture_output=True)
+    run = partial(subprocess.run, script, check=True, capture_output=True)
     yield "`skep -e 'SELECT 1'`, the whole process", median(run, 20)
     yield "Connecting and logging in", median(lambda: server.connect().close(), 20)
     with server.connect() as client:
@@ -101,7 +103,7 @@ def latency(server: Server) -> Figures:
         insert = "INSERT INTO small VALUES (%s, %s)"
         yield "Committing a row", median(lambda: client.execute(insert, (1, "a")), 100)
         rows = [(n, "a") for n in range(10_000)]
-        batch = lambda: client.cursor().executemany(insert, rows)
+        batch = partial(client.cursor().executemany, insert, rows)
         yield "10,000 INSERTs in one pipeline", median(batch, 1)
 
 
@@ -116,7 +118,7 @@ def partitions(server: Server) -> Figures:
         )
         for condition in ("day = 77 AND hour = 7", "day > 3998 AND hour > 23"):
             query = f"SELECT * FROM wide WHERE {condition}"
-            yield f"One of them, by `{condition}`", median(lambda: client.execute(query), 9)
+            yield f"One of them, by `{condition}`", median(partial(client.execute, query), 9)
         client.execute("DROP TABLE wide PURGE")
 
 
@@ -166,7 +168,7 @@ def stopping(server: Server) -> Figures:
             client = server.connect()
             client.pgconn.send_query(query.encode())
             time.sleep(pause)
-            times.append(seconds(lambda: stop(client)) + server.seconds_until_idle())
+            times.append(seconds(partial(stop, client)) + server.seconds_until_idle())
             client.close()
         return max(times)
 
@@ -183,7 +185,8 @@ def soak(server: Server, duration: float) -> Figures:
     def visit(worker: int) -> None:
         with server.connect() as client:
             client.execute(
-                f"CREATE TABLE soak{worker} PARTITIONED BY (p) AS SELECT id, id % 4 p FROM events LIMIT 1000"
+                f"CREATE TABLE soak{worker} PARTITIONED BY (p)"
+                " AS SELECT id, id % 4 p FROM events LIMIT 1000"
             )
             client.execute(f"CREATE TEMPORARY TABLE mine AS SELECT * FROM soak{worker} ORDER BY id")
             client.execute(f"BEGIN; UPDATE soak{worker} SET id = id + 1; ROLLBACK")
