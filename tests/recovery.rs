@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::Instant;
 use std::{env, fs, io, thread};
 
 use rand::rngs::StdRng;
@@ -201,8 +201,10 @@ fn sigkill_at_random_moments_loses_no_acknowledged_write_and_shows_no_mixture() 
         let killing = scope.spawn(|| {
             for _ in 0..env::var("KILLS").map_or(30, |count| count.parse().unwrap()) {
                 let victim = Server::start_in(Arc::clone(&survivor.sandbox), |_| {});
-                let (writer, pause) =
-                    (victim.connect(), Duration::from_micros(random.random_range(0..60_000)));
+                let (writer, started) = (victim.connect(), Instant::now());
+                // The kill falls within the next two transactions, however slow the machine is.
+                writer.run(RAISE);
+                let pause = started.elapsed().mul_f64(random.random_range(0.0..2.0));
                 let mut acknowledged = level(&writer);
                 thread::scope(|scope| {
                     scope.spawn(|| {
@@ -220,7 +222,8 @@ fn sigkill_at_random_moments_loses_no_acknowledged_write_and_shows_no_mixture() 
         is_done.store(true, SeqCst);
         killed.unwrap();
     });
-    assert!(level(&survivor.connect()) > 0 && survivor.stop().success());
+    assert!(level(&survivor.connect()) > 0);
+    assert!(survivor.stop().success());
     survivor.script("SELECT 1");
     assert_eq!(on_disk(&survivor.warehouse).len(), 5);
     for leftovers in ["work", "leases", "retired", "purged"] {
