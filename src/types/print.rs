@@ -224,3 +224,18 @@ pub fn json_escaped(text: &[u8], out: &mut Vec<u8>) {
         }
     }
 }
+
+/// `items` between two brackets, with commas between them.
+pub fn enclose<T>(
+    [open, close]: [u8; 2],
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>),
+) {
+    out.push(open);
+    for (index, item) in items.into_iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write(item, out);
+    }
+    out.push(close);
+}

@@ -8,6 +8,7 @@ use arrow::datatypes::{
 };
 use chrono_tz::Tz;
 
+use super::print::enclose;
 use super::{Type, decimal, print};
 
 /// Prints the values of one array. Nested values come out in Hive's near-JSON
@@ -198,18 +199,4 @@ fn quote(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     print::json_escaped(text, out);
     out.push(b'"');
-}
-
-fn enclose<T>(
-    [open, close]: [u8; 2],
-    items: impl IntoIterator<Item = T>,
-    out: &mut Vec<u8>,
-    write: impl Fn(T, &mut Vec<u8>),
-) {
-    out.push(open);
-    for (index, item) in items.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        write(item, out);
-    }
-    out.push(close);
 }

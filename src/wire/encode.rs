@@ -22,6 +22,7 @@ use crate::error::Result;
 use crate::session::Shape;
 use crate::settings::Settings;
 use crate::types::calendar::{Zone, split_seconds};
+use crate::types::print::enclose;
 use crate::types::{Printer, SystemType, Type, print, raw_bytes};
 
 /// The type that a column is said to have. Hive's text is valid PostgreSQL text only for some.
@@ -419,20 +420,6 @@ impl Encoder {
 
 fn entries(offsets: &OffsetBuffer<i32>, row: usize) -> Range<usize> {
     offsets[row] as usize..offsets[row + 1] as usize
-}
-
-fn enclose<T>(
-    [open, close]: [u8; 2],
-    items: impl IntoIterator<Item = T>,
-    out: &mut Vec<u8>,
-    write: impl Fn(T, &mut Vec<u8>),
-) {
-    out.push(open);
-    for (index, item) in items.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        write(item, out);
-    }
-    out.push(close);
 }
 
 /// Puts what follows `start` in quotes.

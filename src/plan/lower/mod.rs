@@ -224,8 +224,6 @@ impl Lowering<'_> {
 
     fn join(&mut self, join: &logical::Join) -> Result<Lowered> {
         let (mut left, mut right) = (self.lower(&join.left)?, self.lower(&join.right)?);
-        self.forget_order(&mut left, "a join does not keep it");
-        self.forget_order(&mut right, "a join does not keep it");
         let scope = Scope::new([
             (&*join.left, left.columns.as_slice()),
             (&*join.right, right.columns.as_slice()),
@@ -248,13 +246,24 @@ impl Lowering<'_> {
         };
         let columns = visible.iter().flat_map(|side| &side.columns).chain(&mark).cloned().collect();
         let position = visible.iter().flat_map(|side| &side.position).cloned().collect();
+        let sort = visible.iter().flat_map(|side| side.sort_keys()).cloned().collect();
+        // A subquery in WHERE becomes a semi join, or a join with one row, and only filters.
+        let only_filters =
+            matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
+                || right.position.is_empty();
+        let arrangement = match left.arrangement.take_if(|_| only_filters) {
+            Some(mut arrangement) => {
+                arrangement.is_sorted = false;
+                Some(arrangement)
+            }
+            None => Arrangement::inherited(sort),
+        };
+        for side in [&mut left, &mut right] {
+            self.forget_order(side, "a join needs no order");
+        }
         let op = Op::Join(Join { nulls: join.null_equality, mark, ..Join::new(kind, on, filter) });
-        Ok(Lowered {
-            node: Node { op, inputs: vec![left.node, right.node] },
-            columns,
-            position,
-            arrangement: None,
-        })
+        let node = Node { op, inputs: vec![left.node, right.node] };
+        Ok(Lowered { node, columns, position, arrangement })
     }
 
     fn union(&mut self, union: &logical::Union) -> Result<Lowered> {

@@ -27,11 +27,28 @@ pub(super) struct Arrangement {
     pub is_sorted: bool,
     /// Whether rows that tie must keep their positions.
     pub is_stable: bool,
+    /// Whether it comes from below a join or a window. Then only functions of order observe it.
+    pub is_inherited: bool,
     /// The clause, for EXPLAIN.
     clause: String,
 }
 
 impl Arrangement {
+    /// The order that rows keep through a join or a window, if there is any.
+    pub fn inherited(sort: Vec<Key>) -> Option<Self> {
+        let (distribute, clause) = (Vec::new(), String::new());
+        let arrangement = Self {
+            distribute,
+            sort,
+            reducers: 1,
+            is_sorted: false,
+            is_stable: false,
+            is_inherited: true,
+            clause,
+        };
+        Some(arrangement).filter(|arrangement| !arrangement.sort.is_empty())
+    }
+
     pub fn on_one_reducer(self) -> Self {
         Self { distribute: Vec::new(), reducers: 1, ..self }
     }
@@ -78,6 +95,7 @@ impl Lowering<'_> {
             reducers,
             is_sorted: false,
             is_stable: false,
+            is_inherited: false,
             clause,
         });
         Ok(lowered)
@@ -101,8 +119,10 @@ impl Lowering<'_> {
 
     /// Drops the arrangement of rows whose consumer cannot observe it.
     pub(super) fn forget_order(&mut self, lowered: &mut Lowered, reason: &str) {
-        if let Some(arrangement) =
-            lowered.arrangement.take().filter(|arrangement| !arrangement.is_sorted)
+        if let Some(arrangement) = lowered
+            .arrangement
+            .take()
+            .filter(|arrangement| !arrangement.is_sorted && !arrangement.is_inherited)
         {
             self.avoided.push(format!("{}: {reason}", arrangement.clause));
         }
@@ -134,7 +154,13 @@ impl Lowering<'_> {
     /// The keys that a sort for the arrangement needs within one reducer.
     pub(super) fn pending_sort(&self, lowered: &Lowered) -> Vec<Key> {
         match &lowered.arrangement {
-            Some(arrangement) if arrangement.is_sorted || arrangement.sort.is_empty() => Vec::new(),
+            Some(arrangement)
+                if arrangement.is_sorted
+                    || arrangement.is_inherited
+                    || arrangement.sort.is_empty() =>
+            {
+                Vec::new()
+            }
             Some(arrangement) if arrangement.is_stable => lowered.visible_order(),
             _ => lowered.sort_keys().to_vec(),
         }

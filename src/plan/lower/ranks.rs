@@ -6,6 +6,7 @@ use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, Operator};
 use itertools::Itertools;
 
+use super::order::Arrangement;
 use super::{Lowered, Lowering};
 use crate::error::Result;
 use crate::exec::Ranking;
@@ -30,7 +31,7 @@ impl Lowering<'_> {
         if !exprs.iter().any(|expr| matches!(expr, Expr::WindowFunction(_))) {
             return self.compute(&mut lowered.node, exprs);
         }
-        let ties = lowered.visible_order();
+        let (ties, mut sort) = (lowered.visible_order(), lowered.sort_keys().to_vec());
         self.forget_order(
             lowered,
             "the window sorts the rows itself, and it only settles ties there",
@@ -75,11 +76,11 @@ impl Lowering<'_> {
                 (name, Expr::from(call))
             });
             let calls = calls.collect();
-            lowered.node.push(Op::Window {
-                frame: Frame { partition, order: order.collect(), ties: ties.clone() },
-                calls,
-            });
+            let frame = Frame { partition, order: order.collect(), ties: ties.clone() };
+            sort.splice(..0, frame.order.iter().cloned());
+            lowered.node.push(Op::Window { frame, calls });
         }
+        lowered.arrangement = Arrangement::inherited(sort);
         names
     }
 

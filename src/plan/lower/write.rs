@@ -115,7 +115,9 @@ impl Lowering<'_> {
             return (Files::Buckets(bucket, bucketing.count), sort);
         }
         let reducer = self.reducer_column(lowered);
-        let files = match (&lowered.arrangement, reducer) {
+        let arrangement =
+            lowered.arrangement.as_ref().filter(|arrangement| !arrangement.is_inherited);
+        let files = match (arrangement, reducer) {
             (None, _) => Files::Free,
             (Some(arrangement), None) => Files::Dealt(arrangement.reducers),
             (Some(arrangement), Some(reducer)) => Files::Reducers(reducer, arrangement.reducers),

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::{Define, find_column, find_table};
 use crate::error::Result;
 use crate::formats::Bucketing;
+use crate::formats::Format;
 use crate::sql::Ident;
 use crate::sql::command::{self, Buckets, ColumnChange, ColumnDefinition, Place, Rule};
 use crate::types::{Column, HashVersion, Type};
@@ -216,12 +217,12 @@ impl Define<'_, '_> {
                 &added.constraints
             }
             ColumnChange::Change { old, new, constraints, .. } => {
-                rename_references(table, &old.name, &new.name.name);
+                self.rename_column(table, &old.name, &new.name.name)?;
                 declare(std::slice::from_ref(new), &mut table.comments);
                 constraints
             }
             ColumnChange::Rename { old, new } => {
-                rename_references(table, &old.name, &new.name);
+                self.rename_column(table, &old.name, &new.name)?;
                 &[]
             }
         };
@@ -243,6 +244,17 @@ impl Define<'_, '_> {
             }
         }
         constraints.iter().try_for_each(|constraint| self.add_constraint(table, constraint))
+    }
+
+    fn rename_column(&mut self, table: &mut Table, old: &str, new: &str) -> Result<()> {
+        rename_references(table, old, new);
+        match Format::of(&table.storage, &table.properties) {
+            Ok(format) if old != new && format.is_self_describing() => self.run.warn(format!(
+                "{} files are read by column name, so those that call the column {old} will give NULL for {new}, unless the table is set to go by position",
+                format.name()
+            )),
+            _ => Ok(()),
+        }
     }
 }
 
