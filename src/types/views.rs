@@ -51,6 +51,29 @@ fn load(bytes: &[u8]) -> u128 {
     }
 }
 
+/// The views of values that lie end to end in `data`, and whether any starts inside a character.
+fn packed_views<const ANY_LONG: bool>(data: &[u8], lengths: &[u32]) -> (Vec<u128>, bool) {
+    let (mut views, mut start, mut inner_bytes) = (vec![0; lengths.len()], 0, 0);
+    for (view, &length) in views.iter_mut().zip(lengths) {
+        let word = data
+            .get(start..start + 16)
+            .and_then(<[u8]>::first_chunk)
+            .copied()
+            .map_or(0, u128::from_le_bytes);
+        // Only a byte inside a character has its top bit set and the next one clear.
+        inner_bytes |= word as u8 & !((word as u8) << 1);
+        let mut body = word & MASKS[length.min(MAX_INLINE_VIEW_LEN) as usize];
+        if ANY_LONG {
+            // A long value's view has its first bytes, and then its place in the first buffer.
+            let place = (start as u128) << 64 | u128::from(word as u32);
+            body = select_unpredictable(length > MAX_INLINE_VIEW_LEN, place, body);
+        }
+        *view = body << 32 | u128::from(length);
+        start += length as usize;
+    }
+    (views, inner_bytes & 0x80 != 0)
+}
+
 impl ViewBuilder {
     pub fn new(rows: usize) -> Self {
         Self {
@@ -70,24 +93,12 @@ impl ViewBuilder {
         }
         // The padding lets every value be loaded in one piece, and cut to size without a branch.
         let mut data = [bytes, &[0; 16]].concat();
-        let (mut views, mut rest, mut splits_a_character) =
-            (vec![0; lengths.len()], &data[..], false);
-        for (view, &length) in views.iter_mut().zip(lengths) {
-            let word = rest.first_chunk().copied().map_or(0, u128::from_le_bytes);
-            splits_a_character |= (word as u8).cast_signed() < -0x40;
-            // A long value's view has its first bytes, and then its place in the first buffer.
-            let place = ((data.len() - rest.len()) as u128) << 64 | u128::from(word as u32);
-            let short = word & MASKS[length.min(MAX_INLINE_VIEW_LEN) as usize];
-            *view = select_unpredictable(length > MAX_INLINE_VIEW_LEN, place, short) << 32
-                | u128::from(length);
-            rest = &rest[length as usize..];
-        }
+        let longest = lengths.iter().fold(0, |longest, length| u32::max(longest, *length));
+        let (views, splits_a_character) = match longest <= MAX_INLINE_VIEW_LEN {
+            true => packed_views::<false>(&std::mem::take(&mut data), lengths),
+            false => packed_views::<true>(&data, lengths),
+        };
         let is_checked = !splits_a_character && simdutf8::basic::from_utf8(bytes).is_ok();
-        if lengths.iter().fold(0, |longest, length| u32::max(longest, *length))
-            <= MAX_INLINE_VIEW_LEN
-        {
-            data = Vec::new();
-        }
         let mut builder = Self { views, data, short_bits: HIGH_BITS, is_checked, ..Self::new(0) };
         match nulls {
             Some(nulls) => builder.nulls.append_buffer(nulls),

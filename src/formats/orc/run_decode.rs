@@ -125,8 +125,21 @@ fn unpack(
     out: &mut Vec<i64>,
     convert: impl Fn(u64) -> i64,
 ) -> Result<()> {
-    // Each value is cut from a load of 8 bytes, which may reach past the run.
     let (mut source, padded) = (bytes.0, bytes.take((count * width).div_ceil(8))?);
+    // Writers prefer widths that divide a byte, and string lengths nearly always have one.
+    let end = out.len() + count;
+    match width {
+        1 => split_bytes::<8>(padded, out, &convert),
+        2 => split_bytes::<4>(padded, out, &convert),
+        4 => split_bytes::<2>(padded, out, &convert),
+        8 => split_bytes::<1>(padded, out, &convert),
+        _ => {}
+    }
+    if out.len() >= end {
+        out.truncate(end);
+        return Ok(());
+    }
+    // Each value is cut from a load of 8 bytes, which may reach past the run.
     let padded = (bytes.0.len() < 8).then(|| [padded, &[0; 8]].concat());
     source = padded.as_deref().unwrap_or(source);
     out.extend((0..count).map(|index| {
@@ -135,6 +148,17 @@ fn unpack(
         convert(word << (bit % 8) >> (64 - width))
     }));
     Ok(())
+}
+
+/// Appends the `PARTS` values of each byte, highest bits first.
+#[inline(always)]
+fn split_bytes<const PARTS: usize>(bytes: &[u8], out: &mut Vec<i64>, convert: impl Fn(u64) -> i64) {
+    let (width, start) = (8 / PARTS, out.len());
+    out.resize(start + bytes.len() * PARTS, 0);
+    for (values, &byte) in out[start..].as_chunks_mut::<PARTS>().0.iter_mut().zip(bytes) {
+        let part = |part| u64::from(byte) >> (8 - width * (part + 1)) & ((1 << width) - 1);
+        *values = std::array::from_fn(|at| convert(part(at)));
+    }
 }
 
 fn run_v2<const SIGNED: bool>(bytes: &mut Cursor, out: &mut Vec<i64>) -> Result<()> {
