@@ -14,7 +14,7 @@ fn damage_is_an_error_that_names_the_file() {
     let client = server.connect();
     client.run(&source_script());
     let mut random = StdRng::seed_from_u64(1);
-    for format in &SHARED_FORMATS[1..] {
+    for format in SHARED_FORMATS {
         for statement in format.script(&columns(|_| true).0, "SELECT * FROM source").split(';') {
             client.run(statement);
         }
@@ -25,9 +25,16 @@ fn damage_is_an_error_that_names_the_file() {
             error.message().contains(path.to_str().unwrap())
         };
 
-        fs::write(&path, &sound[..sound.len() - 5]).unwrap();
-        let error = client.error(&query);
-        assert!(error.code().code() == "XX001" && names_the_file(&error), "{}: {error}", format.0);
+        // Plain text that is cut short is still text.
+        if format.0 != "text" {
+            fs::write(&path, &sound[..sound.len() - 5]).unwrap();
+            let error = client.error(&query);
+            assert!(
+                error.code().code() == "XX001" && names_the_file(&error),
+                "{}: {error}",
+                format.0
+            );
+        }
 
         for _ in 0..60 {
             let mut bytes = sound.clone();
