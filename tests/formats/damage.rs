@@ -5,7 +5,7 @@ use std::fs;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::{SHARED_FORMATS, columns, source_script};
+use super::{OTHER_FORMATS, SHARED_FORMATS, columns, source_script};
 use crate::support::{Server, files};
 
 #[test]
@@ -14,7 +14,7 @@ fn damage_is_an_error_that_names_the_file() {
     let client = server.connect();
     client.run(&source_script());
     let mut random = StdRng::seed_from_u64(1);
-    for format in SHARED_FORMATS {
+    for format in SHARED_FORMATS.iter().chain(OTHER_FORMATS) {
         for statement in format.script(&columns(|_| true).0, "SELECT * FROM source").split(';') {
             client.run(statement);
         }
@@ -25,8 +25,8 @@ fn damage_is_an_error_that_names_the_file() {
             error.message().contains(path.to_str().unwrap())
         };
 
-        // Plain text that is cut short is still text.
-        if format.0 != "text" {
+        // A file of lines that is cut short may still be one.
+        if !["text", "json", "multiple"].contains(&format.0) {
             fs::write(&path, &sound[..sound.len() - 5]).unwrap();
             let error = client.error(&query);
             assert!(
