@@ -12,6 +12,7 @@ use std::path::Path;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use serde::{Deserialize, Serialize};
 use sqlparser::tokenizer::Span;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,7 +20,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 macro_rules! codes {
     ($($name:ident = $state:literal,)*) => {
         /// PostgreSQL's name for each condition that skep reports.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum Code { $($name,)* }
 
         impl Code {
@@ -102,6 +103,7 @@ codes! {
     CantChangeRuntimeParam = "55P02",
     QueryCanceled = "57014",
     AdminShutdown = "57P01",
+    SystemError = "58000",
     IoError = "58030",
     UndefinedFile = "58P01",
     DuplicateFile = "58P02",
@@ -112,10 +114,10 @@ codes! {
 }
 
 /// A failure, as the client will see it. Boxed, so that `Result` stays small on hot paths.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Details {
     code: Code,
     message: String,
@@ -124,7 +126,7 @@ struct Details {
 }
 
 /// A place in the text that the client sent. Both numbers count from 1; columns are characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Location {
     pub line: u64,
     pub column: u64,

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::{bail, error};
@@ -13,7 +14,7 @@ use crate::{bail, error};
 pub const SERVER_VERSION: &str = "15.0";
 
 /// How `"x"` and backslashes are read (`skep.quoting`).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Quoting {
     #[default]
     Auto,
@@ -111,7 +112,7 @@ pub fn parameter(name: &str) -> Option<&'static Parameter> {
 }
 
 /// Setting names and their values. Readers supply the default of a setting of Hive's.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     values: BTreeMap<String, String>,
 }

@@ -4,9 +4,9 @@ use arrow::array::new_empty_array;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
-use super::guard::require;
 use super::{Binder, literal};
 use crate::error::{Code, Result};
+use crate::functions::require;
 use crate::sql::WIDE_DECIMAL;
 use crate::sql::ast::{self, CastTarget};
 use crate::types::{Type, Typed, is_implicit, nested};

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 
-use super::guard::require;
 use super::relation::Relation;
 use super::relation::SharedRelation;
 use super::scope::Frame;
 use super::{Binder, BoundQuery, Environment, literal, storage};
 use crate::error::{Code, Error, Result};
 use crate::formats::Storage;
+use crate::functions::require;
 
 use crate::settings::Quoting;
 use crate::sql::ast::{self, Body, Destination, Ident, Insert, InsertBranch, Name, Query};

@@ -11,7 +11,6 @@ mod environment;
 mod expression;
 mod from;
 mod group_by;
-mod guard;
 mod insert;
 mod interval;
 mod join;

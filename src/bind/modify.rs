@@ -8,13 +8,13 @@ use datafusion::logical_expr::{Case, Expr, JoinType, LogicalPlan, lit};
 use itertools::Itertools;
 
 use super::group_by::call_expr;
-use super::guard::require;
 use super::insert::supplied;
 use super::relation::{Relation, aggregate, extend, filter, project, read, union};
 use super::scope::Frame;
 use super::{Binder, Environment, literal};
 use crate::error::{Code, Result};
 use crate::functions;
+use crate::functions::require;
 use crate::plan::SortKey;
 use crate::sql::ast::{Action, Alias, Modify, ModifyClause};
 use crate::types::{Column, Type, Typed};

@@ -6,7 +6,6 @@ use itertools::Itertools;
 
 use super::decorrelate::is_correlated;
 use super::group_by::call_expr;
-use super::guard::require;
 use super::relation::{
     Field, Relation, aggregate, all_columns, extend, filter, join, limit, project, read,
 };
@@ -14,6 +13,7 @@ use super::scope::outer_reference;
 use super::step::Step;
 use super::{Binder, literal};
 use crate::error::{Code, Result};
+use crate::functions::require;
 use crate::plan::Runs;
 use crate::sql::ast::{self, ExprKind, Query};
 use crate::types::{Column, Type, Typed, comparison_type};

@@ -16,7 +16,7 @@ impl Binder<'_> {
         self.environment.host.check_transform().map_err(|error| error.at(transform.span))?;
         // Without a ROW FORMAT, nested values go as Hive's `DelimitedJSONSerDe` writes them.
         let sent = |value: Typed| match transform.input_format {
-            None if value.ty.is_nested() => functions::printed(value, self.context()),
+            None if value.ty.is_nested() => functions::printed(value, self.context().zone),
             _ => value,
         };
         let names = input.fields.iter().map(|field| field.name.clone());

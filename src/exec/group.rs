@@ -1,8 +1,8 @@
 //! GROUP BY over several partitions, with hash tables that stay in cache.
 //!
-//! Needs no partitioning, and promises no order. Each input partition sums up its rows in a small
-//! table, and scatters that by key whenever it has filled. Each scattered part is then finished
-//! by DataFusion's aggregate on its own.
+//! Needs no partitioning, and promises no order. On the map side, each partition sums up its rows
+//! in a small table, and passes that on whenever it has filled. The results are scattered by key,
+//! and each part is finished by DataFusion's aggregate on its own.
 //!
 //! ```text
 //! partition 0   a a b  =>  a:2 b:1       part 0   a:2 a:1  =>  a:3
@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::Schema;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
@@ -34,9 +35,15 @@ const CACHED_GROUPS: usize = 100_000;
 /// It may still grow while one row in this many finds an old group, as that saves scattering them.
 const WORTHWHILE_HITS: usize = 32;
 
+/// The map side. Its aggregate has keys and no grouping sets, says what to compute, and is never run.
+#[derive(Debug)]
+pub struct MapSideExec {
+    pub partial: AggregateExec,
+}
+
+/// Finishes the results of a [`MapSideExec`] with the same `partial`.
 #[derive(Debug)]
 pub struct GroupExec {
-    /// Says what to compute. It is never run.
     partial: AggregateExec,
     scattered: Barrier<Scattered>,
 }
@@ -49,7 +56,6 @@ struct Table {
 }
 
 impl GroupExec {
-    /// `partial` is a map-side aggregate with keys and no grouping sets.
     pub fn new(partial: AggregateExec) -> Self {
         Self { partial, scattered: Barrier::default() }
     }
@@ -69,6 +75,17 @@ impl GroupExec {
         )?)
     }
 
+    async fn scatter(self: Arc<Self>, run: Run, mut batches: Batches) -> Result<Scatter> {
+        let mut scatter =
+            Scatter::new(&run, self.partial.schema(), self.partial.group_expr().output_exprs(), 0)?;
+        while let Some(batch) = batches.try_next().await? {
+            scatter.add(&batch)?;
+        }
+        Ok(scatter)
+    }
+}
+
+impl MapSideExec {
     fn table(&self) -> Result<Table> {
         let keys =
             Schema::new(&self.partial.schema().fields()[..self.partial.group_expr().expr().len()]);
@@ -87,25 +104,28 @@ impl GroupExec {
         })
     }
 
-    async fn sum_up(self: Arc<Self>, run: Run, mut batches: Batches) -> Result<Scatter> {
-        let mut scatter =
-            Scatter::new(&run, self.partial.schema(), self.partial.group_expr().output_exprs(), 0)?;
-        let (mut table, memory) = (self.table()?, run.reserve("group by", true));
-        while let Some(batch) = batches.try_next().await? {
-            let old = table.keys.len();
-            self.add(&mut table, &batch)?;
-            let hits = || table.groups.iter().filter(|&&group| group < old).count();
-            let is_spent = old > CACHED_GROUPS && hits() * WORTHWHILE_HITS < batch.num_rows();
-            let size = table.keys.size()
-                + table.accumulators.iter().map(|sums| sums.size()).sum::<usize>();
-            if is_spent || memory.try_resize(2 * size).is_err() {
-                self.empty(&mut table, &mut scatter)?;
-                table = if is_spent { table } else { self.table()? };
-                memory.free();
-            }
+    /// Adds `batch` to the table. Returns the table's results if it is then spent or too large.
+    fn sum_up(
+        &self,
+        table: &mut Table,
+        batch: &RecordBatch,
+        memory: &MemoryReservation,
+    ) -> Result<Vec<RecordBatch>> {
+        let old = table.keys.len();
+        self.add(table, batch)?;
+        let hits = || table.groups.iter().filter(|&&group| group < old).count();
+        let is_spent = old > CACHED_GROUPS && hits() * WORTHWHILE_HITS < batch.num_rows();
+        let size =
+            table.keys.size() + table.accumulators.iter().map(|sums| sums.size()).sum::<usize>();
+        if !is_spent && memory.try_resize(2 * size).is_ok() {
+            return Ok(Vec::new());
         }
-        self.empty(&mut table, &mut scatter)?;
-        Ok(scatter)
+        let results = self.empty(table)?;
+        if !is_spent {
+            *table = self.table()?;
+        }
+        memory.free();
+        Ok(results)
     }
 
     fn add(&self, table: &mut Table, batch: &RecordBatch) -> Result<()> {
@@ -129,10 +149,10 @@ impl GroupExec {
         Ok(())
     }
 
-    fn empty(&self, table: &mut Table, scatter: &mut Scatter) -> Result<()> {
+    fn empty(&self, table: &mut Table) -> Result<Vec<RecordBatch>> {
         let groups = table.keys.len();
         if groups == 0 {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut arrays = table.keys.emit(EmitTo::All)?;
         table.keys.clear_shrink(groups.min(2 * CACHED_GROUPS));
@@ -140,18 +160,36 @@ impl GroupExec {
             arrays.extend(accumulator.state(EmitTo::All)?);
         }
         let all = batch_of(&self.partial.schema(), arrays, groups)?;
-        (0..groups)
-            .step_by(BATCH_ROWS)
-            .try_for_each(|start| scatter.add(&all.slice(start, BATCH_ROWS.min(groups - start))))
+        let starts = (0..groups).step_by(BATCH_ROWS);
+        Ok(starts.map(|start| all.slice(start, BATCH_ROWS.min(groups - start))).collect())
+    }
+}
+
+impl Operator for MapSideExec {
+    fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
+        let (mut table, memory) = (self.table()?, run.reserve("group by", true));
+        let input = run.read()?.map_ok(Some).chain(stream::iter([Ok(None)]));
+        let output = input.map(move |batch| -> Result<_> {
+            let results = match batch? {
+                Some(batch) => self.sum_up(&mut table, &batch, &memory)?,
+                None => self.empty(&mut table)?,
+            };
+            Ok(stream::iter(results).map(Ok))
+        });
+        Ok(output.try_flatten().boxed())
     }
 }
 
 impl Operator for GroupExec {
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        let (summer, finisher, input) = (self.clone(), self.clone(), run.clone());
+        let (scatterer, finisher, input) = (self.clone(), self.clone(), run.clone());
         let work = async move {
             Scattered::new(
-                input.consume_all(|run, batches| summer.clone().sum_up(run, batches)).await?,
+                input.consume_all(|run, batches| scatterer.clone().scatter(run, batches)).await?,
             )
         };
         Ok(self.scattered.then(run.ending(), work, move |scattered| {

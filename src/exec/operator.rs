@@ -11,9 +11,13 @@ use datafusion::error::Result as EngineResult;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
 };
@@ -29,7 +33,7 @@ use crate::error::{Error, Result};
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// An operator. A plan runs once, so an operator may keep state.
-pub trait Operator: Debug + Send + Sync + Sized + 'static {
+pub trait Operator: Debug + Send + Sync + 'static {
     /// How the rows of the input must be spread over its partitions.
     fn distribution(&self) -> Distribution {
         Distribution::UnspecifiedDistribution
@@ -40,6 +44,11 @@ pub trait Operator: Debug + Send + Sync + Sized + 'static {
         None
     }
 
+    /// Whether its memory grows with its input.
+    fn holds_rows(&self) -> bool {
+        false
+    }
+
     /// Starts one output partition.
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches>;
 
@@ -48,7 +57,10 @@ pub trait Operator: Debug + Send + Sync + Sized + 'static {
         input: Option<Arc<dyn ExecutionPlan>>,
         schema: SchemaRef,
         partitions: usize,
-    ) -> Arc<dyn ExecutionPlan> {
+    ) -> Arc<dyn ExecutionPlan>
+    where
+        Self: Sized,
+    {
         self.plan_with(input, EquivalenceProperties::new(schema), partitions)
     }
 
@@ -58,12 +70,16 @@ pub trait Operator: Debug + Send + Sync + Sized + 'static {
         input: Option<Arc<dyn ExecutionPlan>>,
         promises: EquivalenceProperties,
         partitions: usize,
-    ) -> Arc<dyn ExecutionPlan> {
+    ) -> Arc<dyn ExecutionPlan>
+    where
+        Self: Sized,
+    {
         let partitioning = Partitioning::UnknownPartitioning(partitions);
         let properties =
             PlanProperties::new(promises, partitioning, EmissionType::Both, Boundedness::Bounded);
         let metrics = ExecutionPlanMetricsSet::new();
         Arc::new(OperatorExec {
+            name: std::any::type_name::<Self>().rsplit("::").next().unwrap_or_default(),
             operator: Arc::new(self),
             input,
             properties: Arc::new(properties),
@@ -77,7 +93,10 @@ pub trait Operator: Debug + Send + Sync + Sized + 'static {
         input: Arc<dyn ExecutionPlan>,
         name: &str,
         data_type: DataType,
-    ) -> Arc<dyn ExecutionPlan> {
+    ) -> Arc<dyn ExecutionPlan>
+    where
+        Self: Sized,
+    {
         let added = Arc::new(Field::new(name, data_type, true));
         let fields: Vec<_> = input.schema().fields().iter().cloned().chain([added]).collect();
         let partitions = input.output_partitioning().partition_count();
@@ -219,23 +238,33 @@ pub fn columns_at(batch: &RecordBatch, indices: &[usize]) -> Vec<ArrayRef> {
     indices.iter().map(|&index| batch.column(index).clone()).collect()
 }
 
-#[derive(Debug)]
-struct OperatorExec<O> {
-    operator: Arc<O>,
+/// Whether the memory of this one operator, skep's or DataFusion's, grows with its input.
+pub fn holds_rows(exec: &Arc<dyn ExecutionPlan>) -> bool {
+    exec.downcast_ref().is_some_and(|exec: &OperatorExec| exec.operator.holds_rows())
+        || exec.downcast_ref().is_some_and(|exec: &AggregateExec| !exec.group_expr().is_empty())
+        || exec.is::<SortExec>()
+        || exec.is::<NestedLoopJoinExec>()
+        || exec.is::<BoundedWindowAggExec>()
+}
+
+#[derive(Clone, Debug)]
+struct OperatorExec {
+    name: &'static str,
+    operator: Arc<dyn Operator>,
     input: Option<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
-impl<O: Operator> DisplayAs for OperatorExec<O> {
+impl DisplayAs for OperatorExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl<O: Operator> ExecutionPlan for OperatorExec<O> {
+impl ExecutionPlan for OperatorExec {
     fn name(&self) -> &str {
-        std::any::type_name::<O>().rsplit("::").next().unwrap_or_default()
+        self.name
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -263,9 +292,7 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
         self: Arc<Self>,
         mut children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> EngineResult<Arc<dyn ExecutionPlan>> {
-        let (operator, properties, metrics) =
-            (self.operator.clone(), self.properties.clone(), self.metrics.clone());
-        Ok(Arc::new(Self { operator, input: children.pop(), properties, metrics }))
+        Ok(Arc::new(Self { input: children.pop(), ..Self::clone(&self) }))
     }
 
     fn execute(

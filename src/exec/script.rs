@@ -14,6 +14,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use futures::stream::Peekable;
 use futures::{StreamExt, TryStreamExt, stream};
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc::Sender;
@@ -34,7 +35,7 @@ const INHERITED: [&str; 8] =
 const STDERR_BYTES: usize = 2000;
 
 /// A TRANSFORM clause.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Script {
     pub command: String,
     pub input_types: Vec<Type>,

@@ -42,6 +42,10 @@ pub struct ReplayExec {
 }
 
 impl Operator for ReplayExec {
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let source = self
             .spool

@@ -59,6 +59,10 @@ struct Unfinished {
 }
 
 impl Operator for GroupWindowExec {
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let mut unfinished = Unfinished {
             batches: Vec::new(),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use chrono_tz::Tz;
 use datafusion::physical_expr::PhysicalExpr;
+use serde::{Deserialize, Serialize};
 
 use super::avro::Avro;
 use super::orc::Orc;
@@ -69,7 +70,7 @@ impl ReadRequest {
 }
 
 /// What a file that is being written will hold.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WriteRequest {
     pub columns: Arc<[Column]>,
     /// What `hive.exec.compress.output` asks for. Formats with settings of their own ignore it.
@@ -168,34 +169,55 @@ pub trait FileWriter: Send {
 }
 
 /// A format with its options.
-#[derive(Clone, Debug)]
-pub struct Format(Arc<dyn FileFormat>);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Declaration", try_from = "Declaration")]
+pub struct Format(Arc<dyn FileFormat>, Declaration);
+
+/// The storage and table properties that a format was made from, and a worker makes it from again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Declaration(Arc<(Storage, Properties)>);
+
+impl From<Format> for Declaration {
+    fn from(format: Format) -> Self {
+        format.1
+    }
+}
+
+impl TryFrom<Declaration> for Format {
+    type Error = crate::error::Error;
+
+    fn try_from(Declaration(declared): Declaration) -> Result<Self> {
+        Self::of(&declared.0, &declared.1)
+    }
+}
 
 impl Format {
     pub fn of(storage: &Storage, table_properties: &Properties) -> Result<Self> {
         let properties = storage.properties_under(table_properties);
         let class = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();
-        Ok(Self(match (class(&storage.serde).as_str(), class(&storage.input_format).as_str()) {
-            ("LazySimpleSerDe" | "MetadataTypedColumnsetSerDe", "TextInputFormat") => {
-                Arc::new(TextFormat::new(&properties)?)
-            }
-            ("OrcSerde", _) | (_, "OrcInputFormat") => Arc::new(Orc(properties)),
-            ("ParquetHiveSerDe", _) => Arc::new(Parquet(properties)),
-            ("AvroSerDe", _) => Arc::new(Avro::new(properties)?),
-            ("LazyBinaryColumnarSerDe", "RCFileInputFormat") => Arc::new(RcFile::Binary),
-            ("ColumnarSerDe", "RCFileInputFormat") => {
-                Arc::new(RcFile::Text(Arc::new(Delimiters::new(&properties)?)))
-            }
-            (serde, input) if let Some(format) = Records::new(serde, input, &properties)? => {
-                Arc::new(format)
-            }
-            _ => bail!(
-                FeatureNotSupported,
-                "skep cannot read or write SerDe {} with input format {}",
-                storage.serde,
-                storage.input_format
-            ),
-        }))
+        let format: Arc<dyn FileFormat> =
+            match (class(&storage.serde).as_str(), class(&storage.input_format).as_str()) {
+                ("LazySimpleSerDe" | "MetadataTypedColumnsetSerDe", "TextInputFormat") => {
+                    Arc::new(TextFormat::new(&properties)?)
+                }
+                ("OrcSerde", _) | (_, "OrcInputFormat") => Arc::new(Orc(properties)),
+                ("ParquetHiveSerDe", _) => Arc::new(Parquet(properties)),
+                ("AvroSerDe", _) => Arc::new(Avro::new(properties)?),
+                ("LazyBinaryColumnarSerDe", "RCFileInputFormat") => Arc::new(RcFile::Binary),
+                ("ColumnarSerDe", "RCFileInputFormat") => {
+                    Arc::new(RcFile::Text(Arc::new(Delimiters::new(&properties)?)))
+                }
+                (serde, input) if let Some(format) = Records::new(serde, input, &properties)? => {
+                    Arc::new(format)
+                }
+                _ => bail!(
+                    FeatureNotSupported,
+                    "skep cannot read or write SerDe {} with input format {}",
+                    storage.serde,
+                    storage.input_format
+                ),
+            };
+        Ok(Self(format, Declaration(Arc::new((storage.clone(), table_properties.clone())))))
     }
 }
 

@@ -34,6 +34,6 @@ pub use self::format::{
 };
 pub use self::lines::{Block, LineOptions, LineReader, LineWriter};
 pub use self::output::Output;
-pub use self::report::{Example, ReadReport};
+pub use self::report::{Example, ReadReport, Unparsed};
 pub use self::serde::Storage;
 pub use self::text::TextFormat;

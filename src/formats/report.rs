@@ -1,6 +1,10 @@
 //! What a statement's readers could not parse, for the one warning at its end.
 
+use std::fmt;
+use std::path::PathBuf;
+
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{LineOptions, LineReader, OpenFile};
 use crate::error::Result;
@@ -49,29 +53,63 @@ impl ReadReport {
         }
     }
 
-    pub fn warning(&self) -> Option<String> {
+    pub fn unparsed(&self) -> Option<Unparsed> {
         let tally = self.0.lock();
         let first = tally.first.as_ref()?;
-        let fields = match tally.fields {
+        let first = Place {
+            file: first.file.path().to_owned(),
+            offset: first.offset,
+            line: first.line_number().ok(),
+            cause: first.cause.clone(),
+        };
+        Some(Unparsed { fields: tally.fields, lines: tally.lines, first })
+    }
+}
+
+/// What a report comes to. It prints as the warning.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unparsed {
+    fields: u64,
+    lines: u64,
+    first: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Place {
+    file: PathBuf,
+    offset: u64,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl Unparsed {
+    /// Adds what another process found.
+    #[must_use]
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            fields: self.fields + other.fields,
+            lines: self.lines + other.lines,
+            first: self.first.min(other.first),
+        }
+    }
+}
+
+impl fmt::Display for Unparsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fields = match self.fields {
             0 => None,
             1 => Some("1 field did not parse and was read as NULL".to_owned()),
             count => Some(format!("{count} fields did not parse and were read as NULL")),
         };
-        let lines = match tally.lines {
+        let lines = match self.lines {
             0 => None,
             1 => Some("1 line does not look like a row of its table".to_owned()),
             count => Some(format!("{count} lines do not look like rows of their table")),
         };
         let counts: Vec<_> = [fields, lines].into_iter().flatten().collect();
-        let place = first
-            .line_number()
-            .map_or(format!("byte {}", first.offset), |line| format!("line {line}"));
-        Some(format!(
-            "{}; first at {place} of {}: {}",
-            counts.join(", and "),
-            first.file.path().display(),
-            first.cause
-        ))
+        let Place { file, offset, line, cause } = &self.first;
+        let place = line.map_or(format!("byte {offset}"), |line| format!("line {line}"));
+        write!(f, "{}; first at {place} of {}: {cause}", counts.join(", and "), file.display())
     }
 }
 

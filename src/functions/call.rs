@@ -16,6 +16,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::kernel::{Batch, Kernel, Outcome, Row};
+use super::recipe::Origin;
 use super::{Context, Function, cast, constant};
 use crate::error;
 use crate::error::{Error, Result};
@@ -27,6 +28,8 @@ pub struct Call<'a> {
     pub context: &'a Context,
     sees_nulls: bool,
     is_volatile: bool,
+    /// Without it, the call's kernels cannot be sent to a worker.
+    origin: Option<Arc<Origin>>,
 }
 
 /// What a kernel's closure must be, to be shared by threads and to outlive the call.
@@ -35,12 +38,26 @@ impl<T: Send + Sync + 'static> Shared for T {}
 
 impl<'a> Call<'a> {
     pub fn new(function: &'static Function, args: Vec<Typed>, context: &'a Context) -> Self {
-        Self { function, args, context, sees_nulls: false, is_volatile: false }
+        Self { function, args, context, sees_nulls: false, is_volatile: false, origin: None }
+    }
+
+    /// A call of a function of the tables, which a worker can repeat.
+    pub(super) fn recorded(
+        function: &'static Function,
+        args: Vec<Typed>,
+        context: &'a Context,
+    ) -> Self {
+        let origin = Origin::new(function, &args, false, context);
+        Self::new(function, args, context).starting_at(origin)
+    }
+
+    pub(super) fn starting_at(self, origin: Arc<Origin>) -> Self {
+        Self { origin: Some(origin), ..self }
     }
 
     /// The same function on other arguments, for a step inside it.
     pub fn step(&self, args: Vec<Typed>) -> Self {
-        Self::new(self.function, args, self.context)
+        Self { origin: self.origin.clone(), ..Self::new(self.function, args, self.context) }
     }
 
     /// Calls another function.
@@ -173,14 +190,26 @@ impl<'a> Call<'a> {
         Self { is_volatile: true, ..self }
     }
 
+    /// Marks a function that carries state from row to row, and so must stay in one process.
+    pub fn stateful(self) -> Self {
+        Self { origin: None, ..self.volatile() }
+    }
+
     /// Ends the call with a function of whole arrays.
     pub fn kernel(
         self,
         ty: Type,
         body: impl Fn(&Batch) -> Result<ArrayRef> + Shared,
     ) -> Result<Typed> {
-        let kernel = Kernel::new(self.function.name, ty, Arc::new(body));
-        Ok(kernel.with(self.sees_nulls, self.is_volatile, Some(self.context.zone)).call(self.args))
+        let kernel = Kernel::new(self.function.name, ty, Arc::new(body)).with(
+            self.sees_nulls,
+            self.is_volatile,
+            Some(self.context.zone),
+        );
+        Ok(match self.origin {
+            Some(origin) => kernel.made_by(origin.next_kernel()).call(self.args),
+            None => kernel.call(self.args),
+        })
     }
 
     /// Ends the call with a function of one row, whose results are stored as `T`.

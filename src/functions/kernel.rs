@@ -20,6 +20,7 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::recipe::{Argument, Maker, Recipe};
 use crate::error::Result;
 use crate::types::{Type, Typed, ViewBuilder, nested};
 
@@ -30,6 +31,7 @@ pub struct Kernel {
     sees_nulls: bool,
     signature: Signature,
     body: Arc<Body>,
+    maker: Option<Maker>,
 }
 
 /// Everything that a body may have captured. Kernels that agree on it compute the same thing.
@@ -37,8 +39,7 @@ pub struct Kernel {
 struct Identity {
     name: String,
     result: Type,
-    /// Each argument's type, and its value if it is a literal.
-    args: Vec<(Type, Option<ScalarValue>)>,
+    args: Vec<Argument>,
     zone: Option<Tz>,
 }
 
@@ -46,7 +47,20 @@ impl Kernel {
     pub fn new(name: impl Into<String>, result: Type, body: Arc<Body>) -> Self {
         let identity = Identity { name: name.into(), result, args: Vec::new(), zone: None };
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Self { identity, sees_nulls: false, signature, body }
+        Self { identity, sees_nulls: false, signature, body, maker: None }
+    }
+
+    /// Lets the kernel be sent to a worker.
+    pub(super) fn made_by(self, maker: Maker) -> Self {
+        Self { maker: Some(maker), ..self }
+    }
+
+    pub(super) fn maker(&self) -> Option<&Maker> {
+        self.maker.as_ref()
+    }
+
+    pub(super) fn recipe(&self) -> Option<Recipe> {
+        Some(Recipe { maker: self.maker.clone()?, arguments: self.identity.args.clone() })
     }
 
     pub fn with(mut self, sees_nulls: bool, is_volatile: bool, zone: Option<Tz>) -> Self {
@@ -59,8 +73,7 @@ impl Kernel {
     }
 
     pub fn call(mut self, args: Vec<Typed>) -> Typed {
-        self.identity.args =
-            args.iter().map(|arg| (arg.ty.clone(), arg.expr.as_literal().cloned())).collect();
+        self.identity.args = args.iter().map(Argument::of).collect();
         self.signature = match args.len() {
             0 => Signature::nullary(self.signature.volatility),
             count => Signature::any(count, self.signature.volatility),
@@ -90,7 +103,7 @@ impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let Identity { name, result, args, .. } = &self.identity;
         (name, result).hash(state);
-        args.iter().for_each(|(ty, _)| ty.hash(state));
+        args.iter().for_each(|arg| arg.ty.hash(state));
     }
 }
 
@@ -115,7 +128,7 @@ impl ScalarUDFImpl for Kernel {
         let once =
             self.signature.volatility != Volatility::Volatile && call.args.iter().all(is_scalar);
         // To see whether a condition rejects NULL, the optimizer runs it on a column without a type.
-        let typed = |(arg, (ty, _)): (&ColumnarValue, &(Type, _))| {
+        let typed = |(arg, Argument { ty, .. }): (&ColumnarValue, &Argument)| {
             arg.to_array(1).map(|array| match array.data_type() {
                 DataType::Null => new_null_array(&ty.storage(), array.len()),
                 _ => array,

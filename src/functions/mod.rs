@@ -7,10 +7,13 @@
 mod aggregate;
 mod call;
 mod constant;
+mod guard;
 mod java;
 mod kernel;
+mod recipe;
 mod registry;
 mod scalar;
+mod shipping;
 mod table;
 mod text_equality;
 mod window;
@@ -23,22 +26,26 @@ use chrono_tz::Tz;
 pub use aggregate::{Aggregate, depends_on_order};
 pub use call::Call;
 pub use constant::{constant, literal, narrow_constant, text};
+pub use guard::require;
 pub use registry::{Function, Kind, all, for_class, lookup, names, reference};
 pub use scalar::collection::field;
 pub use scalar::conversion::{cast, printed};
 pub use scalar::digest::bucket;
 pub use scalar::postgres_names::{name_parts, quote_name};
+use serde::{Deserialize, Serialize};
 pub use text_equality::with_fast_text_equality;
 pub use window::Window;
 
 use crate::error::Result;
 use crate::settings::Settings;
-use crate::types::Typed;
+use crate::types::{Typed, portable};
+use recipe::Origin;
 use registry::{Builder, find};
 
 /// What a function may know about the statement that calls it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Context {
+    #[serde(with = "portable")]
     pub zone: Tz,
     /// When the statement started.
     pub now: DateTime<Utc>,
@@ -54,7 +61,7 @@ pub fn call(name: &str, args: Vec<Typed>, context: &Context) -> Result<Typed> {
         return Err(function.misplaced(Kind::Scalar));
     };
     let on_literals = args.iter().all(constant::is_literal);
-    let result = build(Call::new(function, args, context))?;
+    let result = build(Call::recorded(function, args, context))?;
     Ok(if on_literals { constant::fold(result) } else { result })
 }
 
@@ -69,8 +76,11 @@ pub fn aggregate(
     let Builder::Aggregate(build) = function.builder else {
         return Err(function.misplaced(Kind::Aggregate));
     };
-    let aggregate = build(Call::new(function, args, context))?;
-    if distinct { aggregate.over_distinct_values() } else { Ok(aggregate) }
+    let origin = Origin::new(function, &args, distinct, context);
+    let aggregate = build(Call::new(function, args, context).starting_at(Arc::clone(&origin)))?;
+    let aggregate = if distinct { aggregate.over_distinct_values(&origin)? } else { aggregate };
+    aggregate::record_origin(&aggregate.function, origin);
+    Ok(aggregate)
 }
 
 /// Applies a function that exists only with OVER.
@@ -79,7 +89,7 @@ pub fn window(name: &str, args: Vec<Typed>, context: &Context) -> Result<Window>
     let Builder::Window(build) = function.builder else {
         return Err(function.misplaced(Kind::Window));
     };
-    build(Call::new(function, args, context))
+    build(Call::recorded(function, args, context))
 }
 
 /// Applies a table function. The result is an array with a struct for each row that it yields.
@@ -88,5 +98,5 @@ pub fn table(name: &str, args: Vec<Typed>, context: &Context) -> Result<Typed> {
     let Builder::Table(build) = function.builder else {
         return Err(function.misplaced(Kind::Table));
     };
-    build(Call::new(function, args, context))
+    build(Call::recorded(function, args, context))
 }

@@ -10,9 +10,8 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
@@ -22,7 +21,7 @@ use super::explain::Stages;
 use super::lower::lower;
 use crate::error;
 use crate::error::Result;
-use crate::exec::{Progress, Tracker};
+use crate::exec::{Progress, Tracker, holds_rows};
 use crate::settings::Settings;
 
 /// DataFusion's sort opens every spill file at once unless it is given a limit.
@@ -148,14 +147,7 @@ impl Job {
 
     /// Whether its memory grows with its input. A plan that only passes rows along needs little.
     pub fn holds_rows(&self) -> bool {
-        fn holds(exec: &Arc<dyn ExecutionPlan>) -> bool {
-            let is_grouped = |aggregate: &AggregateExec| !aggregate.group_expr().is_empty();
-            let kinds = ["Sort", "Group", "Join", "Window", "FirstRows", "Replay"];
-            kinds.iter().any(|kind| exec.name().contains(kind))
-                || exec.downcast_ref().is_some_and(is_grouped)
-                || exec.children().into_iter().any(holds)
-        }
-        self.0.steps.iter().any(|step| holds(&step.exec))
+        self.0.steps.iter().flat_map(Step::all).any(|step| holds_rows(&step.exec))
     }
 
     pub fn progress(&self) -> Progress {
@@ -163,6 +155,6 @@ impl Job {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.0.environment.tracker.report.warning().into_iter().collect()
+        self.0.environment.tracker.report.unparsed().iter().map(ToString::to_string).collect()
     }
 }

@@ -11,6 +11,7 @@ pub mod json;
 mod name;
 pub mod nested;
 pub mod parse;
+pub mod portable;
 mod postgres;
 pub mod print;
 mod printer;

@@ -125,6 +125,10 @@ impl FirstRowsExec {
 }
 
 impl Operator for FirstRowsExec {
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (scatterer, emitter, input) = (self.clone(), self.clone(), run.clone());
         let work = async move {

@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
 
 use self::hold::{Held, hold};
 pub use self::matcher::Matcher;
@@ -28,7 +29,7 @@ use super::scatter::{Scatter, Scattered};
 use super::{Batches, KeySet, Operator, Run};
 use crate::error::Result;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JoinMethod {
     Map,
     ByBucket,
@@ -82,6 +83,10 @@ impl JoinExec {
 }
 
 impl Operator for JoinExec {
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
     fn side_input(&self) -> Option<&Arc<dyn ExecutionPlan>> {
         Some(&self.held)
     }

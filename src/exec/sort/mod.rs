@@ -126,6 +126,10 @@ impl RangeSortExec {
 }
 
 impl Operator for RangeSortExec {
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (sorter, merger, input) = (self.clone(), self.clone(), run.clone());
         let work = async move {

@@ -7,11 +7,12 @@ use arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::Int8Type;
 use base64::Engine;
 use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
 
 use super::Delimiters;
 use crate::error;
 use crate::error::{Error, Result};
-use crate::types::{Column, Printer, Type, raw_bytes};
+use crate::types::{Column, Printer, Type, portable, raw_bytes};
 
 /// Encoded rows, each with its LF.
 pub type Lines = LargeBinaryArray;
@@ -22,10 +23,11 @@ pub fn line_bytes(lines: &Lines) -> &[u8] {
     &lines.value_data()[offsets[0] as usize..offsets[lines.len()] as usize]
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Encoder {
     pub(super) columns: Arc<[Column]>,
     pub(super) delimiters: Arc<Delimiters>,
+    #[serde(with = "portable")]
     zone: Tz,
     /// Whether to refuse a value that would not read back. A program that is fed the lines has
     /// its own idea of them.

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::bail;
 use crate::error::Result;
 use crate::formats::{Properties, is_set};
@@ -10,7 +12,7 @@ use crate::types::Type;
 
 const EXTENDED_BOOLEANS: &str = "hive.lazysimple.extended_boolean_literal";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delimiters {
     /// One byte for each level of nesting: fields, then items, then map keys, and so on.
     pub separators: Vec<u8>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::datatypes::{Field, Schema};
+use serde::{Deserialize, Serialize};
 
 use super::copy::LineCopier;
 use super::index::{FieldIndex, Row};
@@ -31,7 +32,7 @@ pub struct TextExtras {
     pub reported: Vec<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LineRequest {
     /// The column that each field of the line comes from.
     pub columns: Vec<usize>,

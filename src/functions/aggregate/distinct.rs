@@ -15,11 +15,12 @@ use super::collect::{Keep, collect};
 use super::{Aggregate, depends_on_order};
 use crate::error::Result;
 use crate::functions::kernel::{Batch, Kernel};
+use crate::functions::recipe::Origin;
 use crate::functions::scalar::collection::structure;
 use crate::types::{Column, Type, Typed};
 
 impl Aggregate {
-    pub(in crate::functions) fn over_distinct_values(self) -> Result<Self> {
+    pub(in crate::functions) fn over_distinct_values(self, origin: &Arc<Origin>) -> Result<Self> {
         let typed = |(expr, ty): (&Expr, &Type)| Typed::new(expr.clone(), ty.clone());
         let args: Vec<_> = self.args.iter().zip(&self.arg_types).map(typed).collect();
         let name = self.function.name();
@@ -27,7 +28,9 @@ impl Aggregate {
             ("min" | "max" | "collect_set", _) => Ok(self),
             ("count", [value]) if !value.ty.is_nested() => Ok(Self { distinct: true, ..self }),
             ("count", _) => {
-                let key = Kernel::new("row_key", Type::Binary, Arc::new(row_keys)).call(args);
+                let key = Kernel::new("row_key", Type::Binary, Arc::new(row_keys))
+                    .made_by(origin.next_kernel())
+                    .call(args);
                 Ok(Self { distinct: true, ..Self::new(self.function, vec![key], self.ty) })
             }
             // Any other function runs afterwards, over each group's distinct rows.
@@ -42,6 +45,7 @@ impl Aggregate {
                     let function = self.function.clone();
                     let body = Arc::new(move |batch: &Batch| aggregate_lists(&function, batch));
                     let output = Kernel::new(format!("finish_{name}"), self.output.clone(), body)
+                        .made_by(origin.next_kernel())
                         .call(vec![rows]);
                     self.result(output.expr)
                 })

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::filter;
@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 };
 
 use crate::error::Result;
+use crate::functions::recipe::Origin;
 use crate::types::Type;
 
 /// The state of groups that are numbered from 0. `groups` gives each row's number.
@@ -53,7 +54,19 @@ pub fn udaf(
 ) -> Arc<AggregateUDF> {
     let identity = Identity { name: name.to_owned(), result, state, parameter };
     let signature = Signature::variadic_any(Volatility::Immutable);
-    Arc::new(AggregateUDF::new_from_impl(Udaf { identity, signature, make: Arc::new(make) }))
+    let udaf = Udaf { identity, signature, make: Arc::new(make), origin: OnceLock::new() };
+    Arc::new(AggregateUDF::new_from_impl(udaf))
+}
+
+/// Notes which call made `function`, if it is one of skep's own.
+pub(in crate::functions) fn record_origin(function: &AggregateUDF, origin: Arc<Origin>) {
+    if let Some(udaf) = function.inner().downcast_ref::<Udaf>() {
+        udaf.origin.get_or_init(|| origin);
+    }
+}
+
+pub(in crate::functions) fn origin_of(function: &AggregateUDF) -> Option<&Arc<Origin>> {
+    function.inner().downcast_ref::<Udaf>()?.origin.get()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -68,6 +81,7 @@ struct Udaf {
     identity: Identity,
     signature: Signature,
     make: Make,
+    origin: OnceLock<Arc<Origin>>,
 }
 
 impl fmt::Debug for Udaf {

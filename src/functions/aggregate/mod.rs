@@ -24,6 +24,7 @@ use super::{cast, constant};
 use crate::error::Result;
 use crate::types::{Column, Type, Typed};
 use collect::{Keep, collect};
+pub(super) use groups::{origin_of, record_origin};
 use percentile::Method;
 
 /// A call of an aggregate function, for the binder to place in an aggregation or a window.

@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::functions::call::Call;
 use crate::functions::constant;
 use crate::functions::kernel::{Batch, Kernel, Row};
+use crate::functions::recipe::Maker;
 use crate::functions::registry::family;
 use crate::types::nested::{self, list, record, with_entries};
 use crate::types::{Column, Type, Typed, common_type, comparison_type};
@@ -104,10 +105,13 @@ fn map(call: Call) -> Result<Typed> {
 const STRUCT: &str = "struct";
 
 pub fn structure(names: impl IntoIterator<Item = impl Into<String>>, values: Vec<Typed>) -> Typed {
+    let names: Vec<String> = names.into_iter().take(values.len()).map(Into::into).collect();
     let fields =
-        std::iter::zip(names, &values).map(|(name, value)| Column::new(name, value.ty.clone()));
+        std::iter::zip(&names, &values).map(|(name, value)| Column::new(name, value.ty.clone()));
     let body = |batch: &Batch| record(batch.ty, batch.arrays()?, batch.rows, None);
-    Kernel::new(STRUCT, Type::Struct(fields.collect()), Arc::new(body)).call(values)
+    Kernel::new(STRUCT, Type::Struct(fields.collect()), Arc::new(body))
+        .made_by(Maker::Struct(names))
+        .call(values)
 }
 
 fn named_struct(call: Call) -> Result<Typed> {
@@ -204,7 +208,8 @@ pub fn field_at(value: Typed, index: usize) -> Result<Typed> {
         Some(lists) => with_entries(lists, batch.ty, column(lists.values())?),
         None => column(batch.operand(0)),
     };
-    Ok(constant::fold(Kernel::new(format!("field_{name}"), ty, Arc::new(body)).call(vec![value])))
+    let kernel = Kernel::new(format!("field_{name}"), ty, Arc::new(body));
+    Ok(constant::fold(kernel.made_by(Maker::Field(index)).call(vec![value])))
 }
 
 fn map_side(call: Call, side: &str) -> Result<Typed> {

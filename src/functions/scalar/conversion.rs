@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use chrono_tz::Tz;
+
 use crate::error;
 use crate::error::Result;
 use crate::functions::call::Call;
 use crate::functions::kernel::{Batch, Kernel};
+use crate::functions::recipe::Maker;
 use crate::functions::registry::family;
 use crate::functions::{Context, constant};
 use crate::types::{self, Type, Typed, is_castable};
@@ -73,15 +76,22 @@ fn cast_plain(value: Typed, to: &Type, context: &Context) -> Result<Typed> {
             to.clone(),
         ));
     }
+    Ok(converted(value, to, zone))
+}
+
+/// The kernel of a cast that no shortcut covers.
+pub fn converted(value: Typed, to: &Type, zone: Tz) -> Typed {
+    let from = value.ty.clone();
     let body = Arc::new(move |batch: &Batch| types::cast(batch.operand(0), &from, batch.ty, zone));
-    Ok(Kernel::new(to.to_string(), to.clone(), body)
+    Kernel::new(to.to_string(), to.clone(), body)
         .with(true, false, Some(zone))
-        .call(vec![value]))
+        .made_by(Maker::Cast(to.clone(), zone))
+        .call(vec![value])
 }
 
 /// A value as Hive prints it, which for a nested one is nearly JSON.
-pub fn printed(value: Typed, context: &Context) -> Typed {
-    let (ty, zone) = (value.ty.clone(), context.zone);
+pub fn printed(value: Typed, zone: Tz) -> Typed {
+    let ty = value.ty.clone();
     let body = Arc::new(move |batch: &Batch| {
         let printer = types::Printer::new(batch.operand(0), &ty, zone);
         batch.bytes(&mut |row, out| {
@@ -89,7 +99,10 @@ pub fn printed(value: Typed, context: &Context) -> Typed {
             Ok(Some(()))
         })
     });
-    Kernel::new("printed", Type::String, body).with(false, false, Some(zone)).call(vec![value])
+    Kernel::new("printed", Type::String, body)
+        .with(false, false, Some(zone))
+        .made_by(Maker::Printed(zone))
+        .call(vec![value])
 }
 
 fn widens(from: &Type, to: &Type) -> bool {

@@ -13,6 +13,7 @@ use crate::bail;
 use crate::error::Result;
 use crate::functions::call::Call;
 use crate::functions::kernel::{Batch, Kernel};
+use crate::functions::recipe::Maker;
 use crate::functions::registry::family;
 use crate::functions::{cast, constant};
 use crate::types::{HashVersion, Type, Typed, hive_hash, raw_bytes};
@@ -66,7 +67,7 @@ family!("Hashes, ciphers and encodings", Scalar {
     };
 });
 
-fn hash(keys: Vec<Typed>, version: HashVersion, buckets: Option<u32>) -> Typed {
+pub fn hash(keys: Vec<Typed>, version: HashVersion, buckets: Option<u32>) -> Typed {
     let types: Vec<_> = keys.iter().map(|key| key.ty.clone()).collect();
     let body = move |batch: &Batch| -> Result<ArrayRef> {
         let hashes = hive_hash(&batch.arrays()?, &types, version)?;
@@ -79,7 +80,7 @@ fn hash(keys: Vec<Typed>, version: HashVersion, buckets: Option<u32>) -> Typed {
     };
     let hash = if version == HashVersion::V1 { "hash" } else { "murmur_hash" };
     let name = buckets.map_or(hash.to_owned(), |count| format!("{hash}_mod_{count}"));
-    Kernel::new(name, Type::Int, Arc::new(body)).call(keys)
+    Kernel::new(name, Type::Int, Arc::new(body)).made_by(Maker::Hash(version, buckets)).call(keys)
 }
 
 /// The number, from 0, of the bucket or reducer that `keys` fall in.

@@ -88,7 +88,7 @@ fn rand(call: Call) -> Result<Typed> {
     let call = call.takes(&[BigInt])?;
     let seed = call.apply("coalesce", [call.arg(0), constant::int(0)])?;
     let state = Mutex::new(None);
-    call.step(vec![seed]).volatile().double(move |row| {
+    call.step(vec![seed]).stateful().double(move |row| {
         let mut state = state.lock();
         let state = state.get_or_insert(row.bigint(0).cast_unsigned() ^ MULTIPLIER);
         let mut next = |bits: u32| {

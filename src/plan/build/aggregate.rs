@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::{Boundary, Builder, Compiler, Step, only, wanted};
 use crate::error::Result;
-use crate::exec::{GroupExec, Operator};
+use crate::exec::{GroupExec, MapSideExec, Operator};
 use crate::plan::tree::{Aggregate, Names, Node, referenced};
 use datafusion::physical_plan::ExecutionPlan;
 
@@ -71,11 +71,11 @@ impl Builder<'_> {
             && self.environment.rules_are_on()
         {
             let schema = stage(AggregateMode::Single, &groups, &step)?.schema();
-            let exec = GroupExec::new(stage(AggregateMode::Partial, &groups, &step)?).plan(
-                Some(step.exec.clone()),
-                schema,
-                self.threads,
-            );
+            let partial = stage(AggregateMode::Partial, &groups, &step)?;
+            let map_side = MapSideExec { partial: partial.clone() };
+            let exec = map_side.plan(Some(step.exec.clone()), partial.schema(), step.partitions());
+            let step = step.then(exec);
+            let exec = GroupExec::new(partial).plan(Some(step.exec.clone()), schema, self.threads);
             return Ok(step
                 .then(exec)
                 .saying(format!("{text}, map side first"))

@@ -56,6 +56,12 @@ impl Step {
         Self { boundary, ..self }
     }
 
+    /// This step and all below it.
+    pub fn all(&self) -> impl Iterator<Item = &Self> {
+        let mut left = vec![self];
+        std::iter::from_fn(move || left.pop().inspect(|step| left.extend(&step.inputs)))
+    }
+
     pub fn schema(&self) -> SchemaRef {
         self.exec.schema()
     }

@@ -10,20 +10,26 @@ use crate::error::{Code, Error};
 use crate::types::Typed;
 
 /// Gives `value`, or fails on the first row where `condition` is false. NULL passes, as in CHECK.
-pub(super) fn require(condition: Expr, value: Typed, code: Code, message: String) -> Typed {
+pub fn require(condition: Expr, value: Typed, code: Code, message: String) -> Typed {
     if condition == lit(true) {
         return value;
     }
-    // Volatile, or the optimizer might move it to rows that the statement would have dropped.
-    let guard = Require { signature: Signature::any(2, Volatility::Volatile), code, message };
+    let guard = Require::new(code, message);
     Typed::new(ScalarUDF::from(guard).call(vec![condition, value.expr]), value.ty)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Require {
+pub(super) struct Require {
     signature: Signature,
-    code: Code,
-    message: String,
+    pub code: Code,
+    pub message: String,
+}
+
+impl Require {
+    pub fn new(code: Code, message: String) -> Self {
+        // Volatile, or the optimizer might move it to rows that the statement would have dropped.
+        Self { signature: Signature::any(2, Volatility::Volatile), code, message }
+    }
 }
 
 impl ScalarUDFImpl for Require {
