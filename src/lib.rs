@@ -21,6 +21,7 @@ pub mod exec;
 pub mod formats;
 pub mod functions;
 pub mod sql;
+pub mod storage;
 pub mod users;
 
 pub mod config;

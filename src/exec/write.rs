@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, StringArray, UInt32Array};
@@ -24,6 +24,7 @@ use super::{Batches, Operator, Run, batch_of};
 use crate::error::Result;
 use crate::formats::text::{Lines, line_bytes};
 use crate::formats::{FileWriter, Format, LineWriter, Output, WriteRequest};
+use crate::storage::Location;
 use crate::types::{Printer, Type, storage_schema};
 use crate::{bail, error};
 
@@ -34,7 +35,7 @@ pub struct WrittenFile {
     pub target: usize,
     /// The dynamic partition values, as Hive prints them.
     pub partition: Vec<Option<String>>,
-    pub path: PathBuf,
+    pub path: Location,
     /// The name that Hive would give it, such as `000003_0`.
     pub name: String,
     pub rows: u64,
@@ -67,7 +68,7 @@ impl WrittenFile {
 #[derive(Clone, Debug)]
 pub struct FileTarget {
     pub number: usize,
-    pub directory: PathBuf,
+    pub directory: Location,
     pub format: Format,
     pub request: WriteRequest,
     /// Whether no rows leave an empty file, as Hive's INSERT OVERWRITE does.

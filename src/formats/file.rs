@@ -11,7 +11,7 @@ use crate::{bail, error};
 
 /// One listed file. An overwrite reuses names, so the file is known by its identity, and
 /// [`DataFile::open`] follows it to where a commit has moved it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct DataFile {
     pub path: PathBuf,
     pub size: u64,

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use crate::error::{OnPath, Result};
+use crate::storage::Location;
 
 /// The disk is told to start on the file each time that it has grown by this much.
 const WRITE_BEHIND_BYTES: u64 = 8 << 20;
@@ -17,7 +18,8 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn create(path: PathBuf) -> Result<Self> {
+    pub fn create(location: Location) -> Result<Self> {
+        let path = location.path().to_owned();
         let file = File::create_new(&path).on_path("create", &path)?;
         Ok(Self {
             file: BufWriter::with_capacity(64 << 10, file),
@@ -40,10 +42,10 @@ impl Output {
     }
 
     /// Makes the file durable. Returns its path and size.
-    pub fn sync(mut self) -> Result<(PathBuf, u64)> {
+    pub fn sync(mut self) -> Result<(Location, u64)> {
         self.flush()?;
         self.file.get_ref().sync_data().on_path("sync", &self.path)?;
-        Ok((self.path, self.written))
+        Ok((self.path.into(), self.written))
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -19,6 +19,7 @@ use datafusion::logical_expr::{
 use crate::error::Result;
 use crate::exec::{Script, WrittenFile};
 use crate::formats::{Bucketing, Properties, Storage};
+use crate::storage::Location;
 use crate::types::{Column, Type, Typed};
 use crate::warehouse::{Snapshot, Table};
 
@@ -53,7 +54,7 @@ pub struct WriteSpec {
     /// What EXPLAIN calls the target.
     pub label: String,
     /// The staging directory.
-    pub directory: PathBuf,
+    pub directory: Location,
     pub storage: Storage,
     /// The table's properties.
     pub properties: Properties,

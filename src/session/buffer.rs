@@ -161,7 +161,9 @@ impl Run<'_> {
             settings: Arc::clone(&self.state.settings),
         };
         let staging = snapshot.warehouse().staging(snapshot.warehouse().root())?;
-        format.writer(Output::create(staging.path().join("rehearsal"))?, &request)?.write(&data)
+        format
+            .writer(Output::create(staging.path().join("rehearsal").into())?, &request)?
+            .write(&data)
     }
 
     /// Stages the buffered rows, so that a query sees them.
@@ -180,8 +182,11 @@ impl Run<'_> {
                 overwrite: false,
                 plan,
             };
-            buffer.files =
-                self.write(&mut editor, vec![write])?.into_iter().map(|file| file.path).collect();
+            buffer.files = self
+                .write(&mut editor, vec![write])?
+                .into_iter()
+                .map(|file| file.path.path().to_owned())
+                .collect();
             buffer.is_written = true;
         }
         buffers.retain(|buffer| buffer.bytes() <= MAX_REWRITTEN_BYTES);

@@ -176,12 +176,12 @@ impl Run<'_> {
             };
             for mut file in files {
                 if !is_beside {
-                    file.path = staging.link(&file.path)?;
+                    file.path = staging.link(file.path.path())?.into();
                 }
                 editor.add_file(
                     &directory,
                     file.name.as_ref(),
-                    &file.path,
+                    file.path.path(),
                     &staging,
                     Some(&write.layout),
                 )?;
@@ -222,7 +222,7 @@ impl Run<'_> {
             let staging = snapshot.warehouse().staging(destination.home())?;
             let Layout { columns, storage, bucketing } = layout.clone();
             let (directory, keep_empty) =
-                (staging.path().to_owned(), overwrite && dynamic_keys.is_empty());
+                (staging.path().into(), overwrite && dynamic_keys.is_empty());
             branches.push((
                 plan,
                 WriteSpec {
