@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::snappy;
 use crate::bail;
 use crate::error::Result;
 
@@ -138,16 +139,19 @@ impl<R: Read> BlockReader<R> {
     }
 
     fn read_block(&mut self) -> io::Result<()> {
-        let mut plain = vec![0; self.read_length()?];
-        let mut filled = 0;
-        while filled < plain.len() {
+        let length = self.read_length()?;
+        let mut plain = Vec::new();
+        while plain.len() < length {
             let mut chunk = vec![0; self.read_length()?];
             self.input.read_exact(&mut chunk)?;
-            let rest = &mut plain[filled..];
-            filled += match self.codec {
-                Codec::Lz4 => lz4_flex::block::decompress_into(&chunk, rest).map_err(invalid)?,
-                _ => snap::raw::Decoder::new().decompress(&chunk, rest).map_err(invalid)?,
-            };
+            match self.codec {
+                Codec::Lz4 => plain.extend(
+                    lz4_flex::block::decompress(&chunk, length - plain.len()).map_err(invalid)?,
+                ),
+                _ => snappy::decompress(&chunk, &mut plain)
+                    .filter(|()| plain.len() <= length)
+                    .ok_or_else(|| invalid("a block does not decompress"))?,
+            }
         }
         self.block = io::Cursor::new(plain);
         Ok(())

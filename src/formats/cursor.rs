@@ -31,6 +31,12 @@ impl<'a> Cursor<'a> {
         Ok(self.take(length)?.iter().fold(0, |value, byte| value << 8 | u64::from(*byte)))
     }
 
+    /// An unsigned little-endian number of up to 8 bytes.
+    #[inline]
+    pub fn little_endian(&mut self, length: usize) -> Result<u64> {
+        Ok(self.take(length)?.iter().rfold(0, |value, byte| value << 8 | u64::from(*byte)))
+    }
+
     /// A number in groups of 7 bits, the lowest first, as Avro and ORC write them.
     #[inline]
     pub fn varint(&mut self) -> Result<u64> {

@@ -43,14 +43,17 @@ impl Evolution {
         mut read: impl FnMut(usize) -> Result<Option<(ArrayRef, Type)>>,
     ) -> Result<RecordBatch> {
         let columns = request.projected_columns();
-        let arrays =
-            columns.iter().enumerate().map(|(place, Column { name, ty })| match read(place)? {
-                Some((array, from)) => self
-                    .apply(&array, &from, ty)
-                    .map_err(|error| error.within(format_args!("column {name}"))),
-                None => Ok(new_null_array(&ty.storage(), rows)),
-            });
+        let arrays = columns.iter().enumerate().map(|(place, column)| match read(place)? {
+            Some(stored) => self.column(stored, column),
+            None => Ok(new_null_array(&column.ty.storage(), rows)),
+        });
         request.batch(arrays.collect::<Result<_>>()?, rows)
+    }
+
+    /// The values of a table's column, from those of a file and their type there.
+    pub fn column(&self, (array, from): (ArrayRef, Type), to: &Column) -> Result<ArrayRef> {
+        let values = self.apply(&array, &from, &to.ty);
+        values.map_err(|error| error.within(format_args!("column {}", to.name)))
     }
 
     pub fn apply(&self, array: &ArrayRef, from: &Type, to: &Type) -> Result<ArrayRef> {

@@ -42,6 +42,9 @@ pub struct ReadRequest {
     pub filter: Option<Arc<dyn PhysicalExpr>>,
     /// Tests that rows must pass. There are none unless the format `applies_conditions`.
     pub conditions: Vec<Condition>,
+    /// Likewise, the places of the only rows that are wanted, in ascending order. In text a place
+    /// is a line's offset. Elsewhere it counts the rows of the range that pass the tests.
+    pub only: Option<Arc<[u64]>>,
     pub zone: Tz,
     pub settings: Arc<Settings>,
     pub report: Arc<ReadReport>,
@@ -62,6 +65,10 @@ impl ReadRequest {
             arrays,
             &options,
         )?)
+    }
+
+    pub fn empty_batch(&self) -> RecordBatch {
+        RecordBatch::new_empty(storage_schema(&self.projected_columns()))
     }
 
     pub fn projected_columns(&self) -> Vec<Column> {
@@ -113,7 +120,7 @@ pub trait FileFormat: Debug + Send + Sync {
         false
     }
 
-    /// Whether `read` leaves out every row that fails the request's `conditions`.
+    /// Whether `read` leaves out every row that the request's `conditions` and `only` exclude.
     fn applies_conditions(&self) -> bool {
         false
     }
@@ -201,7 +208,7 @@ impl Format {
                     Arc::new(TextFormat::new(&properties)?)
                 }
                 ("OrcSerde", _) | (_, "OrcInputFormat") => Arc::new(Orc(properties)),
-                ("ParquetHiveSerDe", _) => Arc::new(Parquet(properties)),
+                ("ParquetHiveSerDe", _) => Arc::new(Parquet::new(properties)),
                 ("AvroSerDe", _) => Arc::new(Avro::new(properties)?),
                 ("LazyBinaryColumnarSerDe", "RCFileInputFormat") => Arc::new(RcFile::Binary),
                 ("ColumnarSerDe", "RCFileInputFormat") => {

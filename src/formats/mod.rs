@@ -4,7 +4,7 @@ mod avro;
 mod bucketing;
 mod builder;
 mod codec;
-mod condition;
+
 mod cursor;
 mod damage;
 mod evolve;
@@ -20,13 +20,15 @@ mod records;
 mod report;
 mod sequence;
 mod serde;
+mod sieve;
+mod snappy;
 mod synced;
 pub mod text;
 
 pub use self::avro::AVRO_SCHEMA;
 pub use self::bucketing::Bucketing;
 pub use self::codec::Codec;
-pub use self::condition::{Condition, RowTest};
+pub use self::sieve::{Condition, RowTest, Sieve};
 pub use self::file::{DataFile, OpenFile};
 use self::format::is_set;
 pub use self::format::{

@@ -18,7 +18,7 @@ mod printer;
 pub mod raw_bytes;
 pub mod short;
 mod system;
-mod views;
+pub mod views;
 
 use std::fmt;
 use std::sync::Arc;

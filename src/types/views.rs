@@ -2,8 +2,9 @@
 //! value, and its check for UTF-8 goes value by value.
 
 use std::hint::select_unpredictable;
+use std::sync::Arc;
 
-use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray};
+use arrow::array::{ArrayRef, BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
 
 use super::raw_bytes::{self, HIGH_BITS};
@@ -72,6 +73,43 @@ fn packed_views<const ANY_LONG: bool>(data: &[u8], lengths: &[u32]) -> (Vec<u128
         start += length as usize;
     }
     (views, inner_bytes & 0x80 != 0)
+}
+
+/// The first `count` values of `bytes`, each after its length in four bytes, and how many bytes they
+/// take. The array points into `bytes`. Gives `None` if they are too few.
+#[expect(unsafe_code, reason = "Arrow would check each view and each value again")]
+pub fn prefixed(bytes: &Buffer, count: usize, is_text: bool) -> Option<(ArrayRef, usize)> {
+    let data = bytes.as_slice();
+    if count > data.len() / 4 || i32::try_from(data.len()).is_err() {
+        return None;
+    }
+    let (mut end, mut all_lengths) = (0, 0);
+    // A length and the first bytes of its value lie just as a view has them.
+    let view = |_| {
+        let word = match data.get(end..).and_then(<[u8]>::first_chunk) {
+            Some(word) => u128::from_le_bytes(*word),
+            None => load(data.get(end..).unwrap_or_default()),
+        };
+        let (length, start) = (word as u32, end + 4);
+        (end, all_lengths) = (start + length as usize, all_lengths | length);
+        let short = word & (MASKS[length.min(MAX_INLINE_VIEW_LEN) as usize] << 32 | 0xFFFF_FFFF);
+        let long = u128::from(word as u64) | (start as u128) << 96;
+        select_unpredictable(length > MAX_INLINE_VIEW_LEN, long, short)
+    };
+    let views: Vec<_> = (0..count).map(view).collect();
+    let used = data.get(..end)?;
+    let buffers = vec![bytes.slice_with_length(0, end)];
+    // SAFETY: each view was made from the bytes that it holds or points to, which end by `end`.
+    let values = unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) };
+    let values: ArrayRef = if !is_text {
+        Arc::new(values)
+    } else if all_lengths < 0x80 && simdutf8::basic::from_utf8(used).is_ok() {
+        // SAFETY: the lengths are ASCII, so no character reaches past a value.
+        Arc::new(unsafe { values.to_string_view_unchecked() })
+    } else {
+        Arc::new(raw_bytes::decode_array(&values))
+    };
+    Some((values, end))
 }
 
 impl ViewBuilder {

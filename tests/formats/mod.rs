@@ -2,6 +2,7 @@
 
 mod damage;
 mod hive;
+mod parquet;
 
 use std::fs;
 use std::path::Path;
@@ -149,6 +150,7 @@ fn assert_splits(format: &Format, warehouse: &Path) {
     for start in (0..file.size).step_by(49_999) {
         let request = ReadRequest {
             conditions: Vec::new(),
+only: None,
             columns: [Column::new("n", Type::Int)].into(),
             projection: vec![0],
             range: start..start + 49_999,
@@ -230,20 +232,3 @@ fn statistics_skip_blocks_and_change_no_answer() {
     }
 }
 
-#[test]
-fn parquet_timestamps_are_int96() {
-    use parquet::file::reader::{FileReader, SerializedFileReader};
-    let sandbox = Sandbox::new();
-    sandbox.script(
-        "CREATE TABLE t STORED AS PARQUET AS SELECT timestamp '2020-01-05 10:00:00' at_time",
-    );
-    let reader =
-        SerializedFileReader::new(fs::File::open(sandbox.warehouse.join("t/000000_0")).unwrap())
-            .unwrap();
-    assert_eq!(reader.metadata().row_group(0).column(0).column_type(), parquet::basic::Type::INT96);
-    let row = reader.get_row_iter(None).unwrap().next().unwrap().unwrap();
-    assert_eq!(
-        row.get_column_iter().next().unwrap().1,
-        &parquet::record::Field::TimestampMillis(1_578_218_400_000)
-    );
-}

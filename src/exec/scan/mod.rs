@@ -131,7 +131,7 @@ impl Scan {
     }
 
     /// Reads one split, or only the rows at the places in `only`, which ascend.
-    pub fn read(self: &Arc<Self>, number: usize, only: Option<Vec<u64>>) -> Result<Batches> {
+    pub fn read(self: &Arc<Self>, number: usize, only: Option<Arc<[u64]>>) -> Result<Batches> {
         let split = &self.splits[number];
         for (key, set) in &self.partition_key_sets {
             if set.may_hold(&split.part.values[*key].to_array()?)?.true_count() == 0 {

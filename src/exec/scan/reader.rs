@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt64Array, new_null_array};
-use arrow::compute::{filter_record_batch, take, take_record_batch};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, UInt64Array, new_null_array};
+use arrow::compute::{ take, take_record_batch};
 use arrow::datatypes::{Int64Type, UInt64Type};
 use datafusion::common::ScalarValue;
 
@@ -11,7 +11,7 @@ use super::{PLACE_BITS, Part, Scan, ScanOutput, Split};
 use crate::error::Result;
 use crate::exec::batch_of;
 use crate::formats::text::{TextExtras, TextReader};
-use crate::formats::{Batches, ReadRequest};
+use crate::formats::{Batches, ReadRequest, Sieve};
 use crate::types::{Type, cast};
 
 pub struct SplitReader {
@@ -24,17 +24,17 @@ pub struct SplitReader {
     has_places: bool,
     /// Whether a column of lines comes last. Otherwise they are encoded here.
     has_lines: bool,
-    /// Whether the scan's conditions are still to be applied.
-    must_test: bool,
-    rows_seen: u64,
-    /// The places still wanted, if the format cannot skip rows itself.
-    only: Option<std::iter::Peekable<std::vec::IntoIter<u64>>>,
+    /// For a format that cannot leave out rows itself.
+    sieve: Option<Sieve>,
+    /// The places of the rows that were asked for, if not all were.
+    only: Option<Arc<[u64]>>,
+    rows_given: usize,
     /// The latest array of each output that is the same in every row.
     constants: Vec<Option<ArrayRef>>,
 }
 
 impl SplitReader {
-    pub fn new(scan: Arc<Scan>, number: usize, mut only: Option<Vec<u64>>) -> Result<Self> {
+    pub fn new(scan: Arc<Scan>, number: usize, only: Option<Arc<[u64]>>) -> Result<Self> {
         let Split { file, range, part } = &scan.splits[number];
         let text = part.format.as_text();
         let same_types = part
@@ -57,7 +57,8 @@ impl SplitReader {
         // The lines that a second pass asks for have passed already.
         let conditions =
             if text.is_some() && only.is_some() { &[] } else { scan.conditions.as_slice() };
-        let must_test = !(conditions.is_empty() || same_types && part.format.applies_conditions());
+        let must_test = !(part.format.applies_conditions() && (same_types || conditions.is_empty()));
+        let sieve = must_test.then(|| Sieve::new(conditions.to_vec(), only.clone()));
         if must_test {
             projection.extend(conditions.iter().flat_map(|condition| &condition.columns));
         }
@@ -70,7 +71,8 @@ impl SplitReader {
             range: range.clone(),
             filter: scan.filter.clone().filter(|_| same_types),
             conditions: if must_test { Vec::new() } else { conditions.to_vec() },
-            zone: scan.zone,
+            only: only.clone().filter(|_| !must_test),
+ zone: scan.zone,
             settings: scan.settings.clone(),
             report: scan.tracker.report.clone(),
         };
@@ -78,13 +80,12 @@ impl SplitReader {
         let batches: Batches = match text {
             Some(text) => {
                 let extras =
-                    TextExtras { only: only.take(), reported: scan.reported.clone(), ..extras };
+                    TextExtras {  reported: scan.reported.clone(), ..extras };
                 Box::new(TextReader::new(text, file.open()?, request, extras)?)
             }
             None => part.format.read(file.open()?, request)?,
         };
-        let (only, constants) =
-            (only.map(|places| places.into_iter().peekable()), vec![None; scan.outputs.len()]);
+        let constants = vec![None; scan.outputs.len()];
         Ok(Self {
             scan,
             number,
@@ -92,34 +93,25 @@ impl SplitReader {
             projection,
             has_places,
             has_lines,
-            must_test,
-            rows_seen: 0,
+            sieve,
             only,
+            rows_given: 0,
             constants,
         })
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        if self.only.as_ref().is_some_and(|only| only.len() == 0) {
+        if self.sieve.as_ref().is_some_and(Sieve::is_spent) {
             return Ok(None);
         }
-        let Some(mut batch) = self.batches.next().transpose()? else { return Ok(None) };
-        if self.must_test {
-            batch = self.tested(batch)?;
-        }
-        let seen = self.rows_seen..self.rows_seen + batch.num_rows() as u64;
-        self.rows_seen = seen.end;
-        let mut picked = None;
-        if let Some(only) = &mut self.only {
-            let places: UInt64Array =
-                std::iter::from_fn(|| only.next_if(|place| seen.contains(place))).collect();
-            batch = rows_at(&batch, &places.unary(|place| place - seen.start))?;
-            picked = Some(places);
-        }
-        let places = |batch: &RecordBatch| match (&picked, self.has_places) {
+        let Some(batch) = self.batches.next().transpose()? else { return Ok(None) };
+        let batch = self.sifted(batch)?;
+        let given = self.rows_given..self.rows_given + batch.num_rows();
+        self.rows_given = given.end;
+        let places = |batch: &RecordBatch| match (&self.only, self.has_places) {
             (_, true) => batch.column(self.projection.len()).as_primitive::<UInt64Type>().clone(),
-            (Some(places), _) => places.clone(),
-            (None, _) => seen.clone().collect(),
+            (Some(only), _) => only[given.clone()].to_vec().into(),
+            (None, _) => UInt64Array::from_iter_values(given.start as u64..given.end as u64),
         };
         let (split, rows) = (&self.scan.splits[self.number], batch.num_rows());
         let mut arrays = Vec::with_capacity(self.scan.outputs.len());
@@ -160,32 +152,18 @@ impl SplitReader {
         batch_of(&self.scan.schema, arrays, rows).map(Some)
     }
 
-    /// The rows that pass. Each condition sees only those that have passed so far.
-    fn tested(&self, batch: RecordBatch) -> Result<RecordBatch> {
+    fn sifted(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
+        let Some(sieve) = &mut self.sieve else { return Ok(batch) };
         let part = &self.scan.splits[self.number].part;
-        let mut passed: Option<UInt64Array> = None;
-        for (number, condition) in (1..).zip(&self.scan.conditions) {
-            let rows = passed.as_ref().map_or(batch.num_rows(), UInt64Array::len);
-            let arrays = condition.columns.iter().map(|&column| {
-                let array = self.scan.convert(&batch, &self.projection, part, column)?;
-                Ok(passed
-                    .as_ref()
-                    .map_or(Ok(array.clone()), |passed| take(&array, passed, None))?)
-            });
-            let passing = condition.passing(arrays.collect::<Result<_>>()?, rows)?;
-            let kept = passing.count_set_bits();
-            // Long runs of rows are copied faster than they are picked one by one.
-            if number == self.scan.conditions.len() && passed.is_none() && kept > rows / 8 * 7 {
-                return Ok(filter_record_batch(&batch, &passing.into())?);
-            }
-            if kept < rows {
-                let row = |number: usize| {
-                    passed.as_ref().map_or(number as u64, |passed| passed.value(number))
-                };
-                passed = Some(passing.set_indices().map(row).collect::<Vec<_>>().into());
-            }
-        }
-        passed.map_or(Ok(batch.clone()), |passed| rows_at(&batch, &passed))
+        let read = |column, picked: Option<&UInt32Array>| {
+            let array = self.scan.convert(&batch, &self.projection, part, column)?;
+            Ok(picked.map_or(Ok(array.clone()), |picked| take(&array, picked, None))?)
+        };
+        Ok(match sieve.sift(batch.num_rows(), &[], read)?.picked {
+            None => batch,
+            Some(picked) if batch.num_columns() == 0 => batch.slice(0, picked.len()),
+            Some(picked) => take_record_batch(&batch, &picked)?,
+        })
     }
 }
 
@@ -219,10 +197,3 @@ fn repeat(
     Ok(latest.insert(array).slice(0, rows))
 }
 
-fn rows_at(batch: &RecordBatch, rows: &UInt64Array) -> Result<RecordBatch> {
-    Ok(if batch.num_columns() == 0 {
-        batch.slice(0, rows.len())
-    } else {
-        take_record_batch(batch, rows)?
-    })
-}

@@ -18,7 +18,7 @@ use crate::formats::damage::damaged;
 use crate::formats::evolve::{Evolution, find_column};
 use crate::formats::records::json;
 use crate::formats::synced::{Marker, SyncedFile, read_block};
-use crate::formats::{BATCH_ROWS, FileWriter, OpenFile, Output, ReadRequest, WriteRequest};
+use crate::formats::{snappy, BATCH_ROWS, FileWriter, OpenFile, Output, ReadRequest, WriteRequest};
 use crate::types::{self, Column};
 
 pub const SIGNATURE: &[u8] = b"Obj\x01";
@@ -55,11 +55,9 @@ impl Codec {
             Self::Snappy => {
                 let (packed, sum) =
                     packed.split_last_chunk().ok_or_else(|| damaged("a block is cut short"))?;
-                let plain = snap::raw::Decoder::new().decompress_vec(packed).ok();
-                *out = plain
-                    .filter(|plain| crc32fast::hash(plain) == u32::from_be_bytes(*sum))
-                    .ok_or_else(|| damaged("a block fails its checksum"))?;
-                Ok(())
+                snappy::decompress(packed, out)
+                    .filter(|()| crc32fast::hash(out) == u32::from_be_bytes(*sum))
+                    .ok_or_else(|| damaged("a block fails its checksum"))
             }
         }
     }

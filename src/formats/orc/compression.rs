@@ -7,7 +7,7 @@ use flate2::{Compress, Decompress, FlushCompress, FlushDecompress, Status};
 use orc_rust::proto::CompressionKind;
 
 use crate::error::Result;
-use crate::formats::OpenFile;
+use crate::formats::{OpenFile, snappy};
 use crate::formats::cursor::Cursor;
 use crate::formats::damage::damaged;
 
@@ -64,21 +64,26 @@ impl Compression {
         })
     }
 
-    /// Returns how many bytes of `out` the chunk fills.
-    fn unpack(self, chunk: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Appends the contents of `chunk` to `out`. Returns `None` if it is damaged.
+    fn unpack(self, chunk: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        let mut fill = |unpack: &dyn Fn(&mut [u8]) -> Option<usize>| {
+            let start = out.len();
+            out.resize(start + self.chunk_bytes, 0);
+            unpack(&mut out[start..]).map(|length| out.truncate(start + length))
+        };
         match self.kind {
-            CompressionKind::Zlib => INFLATER.with_borrow_mut(|inflater| {
-                inflater.reset(false);
-                let status = inflater.decompress(chunk, out, FlushDecompress::Finish).ok()?;
-                (status == Status::StreamEnd).then(|| inflater.total_out() as usize)
+            CompressionKind::Zlib => fill(&|room| {
+                INFLATER.with_borrow_mut(|inflater| {
+                    inflater.reset(false);
+                    let status = inflater.decompress(chunk, room, FlushDecompress::Finish).ok()?;
+                    (status == Status::StreamEnd).then(|| inflater.total_out() as usize)
+                })
             }),
-            CompressionKind::Snappy => snap::raw::Decoder::new().decompress(chunk, out).ok(),
-            CompressionKind::Lz4 => lz4_flex::block::decompress_into(chunk, out).ok(),
-            CompressionKind::Zstd => zstd::bulk::decompress_to_buffer(chunk, out).ok(),
+            CompressionKind::Lz4 => fill(&|room| lz4_flex::block::decompress_into(chunk, room).ok()),
+            CompressionKind::Zstd => fill(&|room| zstd::bulk::decompress_to_buffer(chunk, room).ok()),
+            CompressionKind::Snappy => snappy::decompress(chunk, out),
             CompressionKind::Lzo | CompressionKind::None => {
-                let plain = lzokay_native::decompress_all(chunk, None).ok()?;
-                out.get_mut(..plain.len())?.copy_from_slice(&plain);
-                Some(plain.len())
+                lzokay_native::decompress_all(chunk, None).ok().map(|plain| out.extend(plain))
             }
         }
     }
@@ -91,13 +96,13 @@ pub struct Stream {
     /// The part of the file that is still to be read.
     rest: Range<u64>,
     buffer: Vec<u8>,
-    /// The part of `buffer` that is decompressed and not yet used.
-    pending: Range<usize>,
+    /// How much of `buffer` has been read.
+    used: usize,
 }
 
 impl Stream {
     pub fn new(file: &OpenFile, compression: Compression, rest: Range<u64>) -> Self {
-        Self { file: file.clone(), compression, rest, buffer: Vec::new(), pending: 0..0 }
+        Self { file: file.clone(), compression, rest, buffer: Vec::new(), used: 0 }
     }
 
     /// Runs `read` on the next bytes, of which there are `wanted` or more unless the stream ends.
@@ -107,12 +112,12 @@ impl Stream {
         wanted: usize,
         read: impl FnOnce(&mut Cursor) -> Result<T>,
     ) -> Result<T> {
-        while self.pending.len() < wanted && !self.rest.is_empty() {
+        while self.buffer.len() - self.used < wanted && !self.rest.is_empty() {
             self.fill()?;
         }
-        let mut cursor = Cursor(&self.buffer[self.pending.clone()]);
+        let mut cursor = Cursor(&self.buffer[self.used..]);
         let result = read(&mut cursor);
-        self.pending.start = self.pending.end - cursor.0.len();
+        self.used = self.buffer.len() - cursor.0.len();
         result
     }
 
@@ -135,25 +140,20 @@ impl Stream {
             }
             self.rest.start += HEADER_BYTES as u64;
         }
-        if self.pending.start > 0 {
-            self.buffer.copy_within(self.pending.clone(), 0);
-            self.pending = 0..self.pending.len();
-        }
-        let end = self.pending.end + if is_plain { length } else { self.compression.chunk_bytes };
-        self.buffer.resize(end.max(self.buffer.len()), 0);
-        let free = &mut self.buffer[self.pending.end..end];
-        self.pending.end += if is_plain {
-            self.file.read_exact_at(free, self.rest.start)?;
-            length
+        self.buffer.drain(..std::mem::take(&mut self.used));
+        if is_plain {
+            let end = self.buffer.len();
+            self.buffer.resize(end + length, 0);
+            self.file.read_exact_at(&mut self.buffer[end..], self.rest.start)?;
         } else {
             PACKED.with_borrow_mut(|packed| {
                 packed.resize(length.max(packed.len()), 0);
                 self.file.read_exact_at(&mut packed[..length], self.rest.start)?;
                 self.compression
-                    .unpack(&packed[..length], free)
+                    .unpack(&packed[..length], &mut self.buffer)
                     .ok_or_else(|| damaged("a chunk does not decompress"))
-            })?
-        };
+            })?;
+        }
         self.rest.start += length as u64;
         Ok(())
     }

@@ -24,6 +24,10 @@ fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(parquet::arrow::PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
+pub fn is_text(field: &Field) -> bool {
+    field_id(field) == Some(TEXT_ID)
+}
+
 pub fn import(array: &ArrayRef, field: &Field) -> Result<(ArrayRef, Type)> {
     let ty = match array.data_type() {
         DataType::Null => Type::Void,
@@ -45,7 +49,7 @@ pub fn import(array: &ArrayRef, field: &Field) -> Result<(ArrayRef, Type)> {
         DataType::FixedSizeBinary(INT96_BYTES) if field_id(field) == Some(INT96_ID) => {
             return Ok(int96(array));
         }
-        DataType::BinaryView if field_id(field) == Some(TEXT_ID) => {
+        DataType::BinaryView if is_text(field) => {
             return Ok((Arc::new(raw_bytes::decode_array(array.as_binary_view())), Type::String));
         }
         DataType::FixedSizeBinary(_) | DataType::Binary | DataType::BinaryView => Type::Binary,

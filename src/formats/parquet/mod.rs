@@ -1,14 +1,22 @@
-//! Parquet, through the `parquet` crate.
+//! Parquet. The `parquet` crate handles footers, page headers, nested columns and rare encodings.
+//! The values of the common columns are decoded and encoded here, for speed.
 //!
 //! The crate cannot write INT96, and reads it only within the years 1677 to 2262. An INT96 is
 //! encoded exactly like a fixed array of 12 bytes, so the crate is told that it is one.
 
+mod decode;
+mod dictionary;
+mod encode;
+mod footer;
+mod hybrid;
 mod import;
+mod pages;
 mod read;
 mod write;
 
 use parquet::errors::ParquetError;
 
+use self::footer::Footers;
 use super::damage::{check_signature, footer_rows, guarded};
 use super::{
     Batches, DataFile, FileFormat, FileWriter, OpenFile, Output, Properties, ReadRequest,
@@ -17,12 +25,22 @@ use super::{
 use crate::error::{Error, Result};
 use crate::types::Type;
 
+const SIGNATURE: &[u8] = b"PAR1";
 const INT96_BYTES: i32 = 12;
 /// The Julian day number of 1970-01-01, by which an INT96 counts.
 const UNIX_EPOCH_DAY: i64 = 2_440_588;
 
 #[derive(Debug)]
-pub struct Parquet(pub Properties);
+pub struct Parquet {
+    properties: Properties,
+    footers: Footers,
+}
+
+impl Parquet {
+    pub fn new(properties: Properties) -> Self {
+        Self { properties, footers: Footers::default() }
+    }
+}
 
 impl FileFormat for Parquet {
     fn name(&self) -> &'static str {
@@ -37,21 +55,26 @@ impl FileFormat for Parquet {
         true
     }
 
+    fn applies_conditions(&self) -> bool {
+        true
+    }
+
     fn read(&self, file: OpenFile, request: ReadRequest) -> Result<Batches> {
         guarded(file, |file| {
-            check_signature(&file, self.name(), &[b"PAR1"])?;
-            read::open(file, request, &self.0)
+            let footer = self.footers.of(&file)?;
+            let mut reader = read::Reader::new(file, footer, request, &self.properties)?;
+            Ok(move || reader.next_batch())
         })
     }
 
     fn count_rows(&self, file: &DataFile) -> Option<u64> {
         footer_rows(file, |file| {
-            Ok(read::footer(file)?.file_metadata().num_rows().max(0).cast_unsigned())
+            Ok(self.footers.of(file)?.metadata().file_metadata().num_rows().max(0).cast_unsigned())
         })
     }
 
     fn writer(&self, output: Output, request: &WriteRequest) -> Result<Box<dyn FileWriter>> {
-        Ok(Box::new(write::Writer::new(output, request, &self.0)?))
+        Ok(Box::new(write::Writer::new(output, request, &self.properties)?))
     }
 
     fn stored_type(&self, ty: &Type) -> Result<Type> {
@@ -59,7 +82,7 @@ impl FileFormat for Parquet {
     }
 
     fn check(&self, file: &DataFile) -> Result<()> {
-        check_signature(&file.open()?, self.name(), &[b"PAR1"])
+        check_signature(&file.open()?, self.name(), &[SIGNATURE])
     }
 }
 

@@ -1,32 +1,31 @@
 //! Reads the row groups that start in a range of a Parquet file.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io::{BufReader, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::take;
 use bytes::Bytes;
-use chrono_tz::Tz;
 use itertools::Itertools;
-use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
-use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{
-    FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
-};
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
-use parquet::schema::types::{SchemaDescriptor, Type as Node, TypePtr};
 
-use super::INT96_BYTES;
-use super::import::{INT96_ID, TEXT_ID, import};
+use super::decode::{Convert, Decoder};
+use super::footer::{bounds, evolution};
+use super::import::import;
 use crate::error::Result;
+use crate::formats::damage::damaged;
 use crate::formats::evolve::{Evolution, find_column};
-use crate::formats::prune::{Bounds, may_match};
-use crate::formats::{BATCH_ROWS, OpenFile, Properties, ReadRequest};
+use crate::formats::prune::may_match;
+use crate::formats::{BATCH_ROWS, OpenFile, Properties, ReadRequest, Sieve};
 
 impl Length for OpenFile {
     fn len(&self) -> u64 {
@@ -50,183 +49,155 @@ impl ChunkReader for OpenFile {
     }
 }
 
-pub fn footer(file: &OpenFile) -> Result<ParquetMetaData> {
-    Ok(ParquetMetaDataReader::new().parse_and_finish(file)?)
+/// A batch that few rows get into is given up after this many, so that a cancel is soon noticed.
+const MOST_ROWS_SIFTED: usize = 32 * BATCH_ROWS;
+
+pub struct Reader {
+    source: Source,
+    sieve: Sieve,
+    groups: std::vec::IntoIter<usize>,
+    group: usize,
+    /// The rows of `group` that are still to be read.
+    rows: Range<usize>,
+    /// By the number of the table's column. One is opened when a row first needs it.
+    columns: HashMap<usize, ColumnReader>,
 }
 
-/// The schema with each INT96 as a fixed array and, if `is_raw`, each text as bytes. Their field
-/// ids mark them.
-fn disguise(node: &TypePtr, is_raw: bool) -> Result<TypePtr> {
-    let Node::GroupType { basic_info, fields } = node.as_ref() else {
-        let leaf = |physical, id| {
-            Node::primitive_type_builder(node.name(), physical)
-                .with_repetition(node.get_basic_info().repetition())
-                .with_id(Some(id))
+struct Source {
+    file: OpenFile,
+    footer: ArrowReaderMetadata,
+    request: ReadRequest,
+    evolution: Evolution,
+    by_position: bool,
+}
+
+enum ColumnReader {
+    /// The file is older than the column.
+    Missing,
+    Common(Box<Decoder>),
+    /// With the number of the row that its next batch starts at.
+    Other(ParquetRecordBatchReader, usize, Convert),
+}
+
+impl Reader {
+    pub fn new(
+        file: OpenFile,
+        footer: ArrowReaderMetadata,
+        mut request: ReadRequest,
+        properties: &Properties,
+    ) -> Result<Self> {
+        let sieve = Sieve::new(std::mem::take(&mut request.conditions), request.only.take());
+        let source = Source {
+            evolution: evolution(footer.metadata().file_metadata(), request.zone),
+            by_position: request.is_set(properties, "parquet.column.index.access"),
+            file,
+            footer,
+            request,
         };
-        let leaf = match (node.get_physical_type(), node.get_basic_info().converted_type()) {
-            (Physical::INT96, _) => {
-                leaf(Physical::FIXED_LEN_BYTE_ARRAY, INT96_ID).with_length(INT96_BYTES)
+        let groups = source.groups()?.into_iter();
+        Ok(Self { source, sieve, groups, group: 0, rows: 0..0, columns: HashMap::new() })
+    }
+
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let (Source { footer, request, .. }, mut sifted) = (&self.source, 0);
+        while !self.sieve.is_spent() {
+            if self.rows.is_empty() {
+                let Some(group) = self.groups.next() else { break };
+                let rows = usize::try_from(footer.metadata().row_group(group).num_rows());
+                (self.group, self.rows) = (group, 0..rows.unwrap_or(0));
+                self.columns.clear();
+                continue;
             }
-            (
-                Physical::BYTE_ARRAY,
-                ConvertedType::UTF8 | ConvertedType::ENUM | ConvertedType::JSON,
-            ) if is_raw => leaf(Physical::BYTE_ARRAY, TEXT_ID),
-            _ => return Ok(node.clone()),
-        };
-        return Ok(Arc::new(leaf.build()?));
-    };
-    let fields = fields.iter().map(|field| disguise(field, is_raw)).try_collect()?;
-    Ok(Arc::new(Node::GroupType { basic_info: basic_info.clone(), fields }))
-}
-
-/// Asks for bytes as views, which point into the pages and need no copy.
-fn with_views(field: &FieldRef) -> FieldRef {
-    let ty = match field.data_type() {
-        DataType::Binary => DataType::BinaryView,
-        DataType::Utf8 => DataType::Utf8View,
-        DataType::List(element) => DataType::List(with_views(element)),
-        DataType::Map(entry, is_sorted) => DataType::Map(with_views(entry), *is_sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(with_views).collect()),
-        _ => return field.clone(),
-    };
-    Arc::new(field.as_ref().clone().with_data_type(ty))
-}
-
-fn prepare(footer: ParquetMetaData, is_raw: bool) -> Result<ArrowReaderMetadata> {
-    let old = footer.file_metadata();
-    let schema =
-        Arc::new(SchemaDescriptor::new(disguise(&old.schema_descr().root_schema_ptr(), is_raw)?));
-    let fields =
-        parquet_to_arrow_schema(&schema, None)?.fields().iter().map(with_views).collect_vec();
-    let new = FileMetaData::new(old.version(), old.num_rows(), None, None, schema, None);
-    let footer = ParquetMetaData::new(new, footer.into_builder().take_row_groups());
-    Ok(ArrowReaderMetadata::try_new(
-        Arc::new(footer),
-        ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
-    )?)
-}
-
-/// Java writers store a wall-clock time as an instant, so the writer's zone is needed to get it
-/// back. A file that does not name it is taken to come from the session's (`ETypeConverter`).
-fn evolution(file: &FileMetaData, session: Tz) -> Evolution {
-    let note = |key: &str| {
-        file.key_value_metadata()?
-            .iter()
-            .find(|pair| pair.key == key)
-            .map(|pair| pair.value.as_deref())
-    };
-    let is_from_java = file.created_by().is_some_and(|writer| writer.starts_with("parquet-mr"));
-    let zone = note("writer.time.zone").and_then(|name| name?.parse().ok());
-    Evolution {
-        zone: zone.unwrap_or(if is_from_java { session } else { Tz::UTC }),
-        is_julian: note("writer.date.proleptic") == Some(Some("false"))
-            || note("org.apache.spark.legacyDateTime").is_some(),
-        floats_by_digits: false,
+            let rows = self.rows.start..self.rows.end.min(self.rows.start + BATCH_ROWS);
+            (self.rows.start, sifted) = (rows.end, sifted + rows.len());
+            let read = |column: usize, picked: Option<&UInt32Array>| {
+                let reader = match self.columns.entry(column) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(place) => place.insert(self.source.open(self.group, column)?),
+                };
+                Ok(reader.read(rows.clone(), picked)?.unwrap_or_else(|| {
+                    let count = picked.map_or(rows.len(), UInt32Array::len);
+                    new_null_array(&request.columns[column].ty.storage(), count)
+                }))
+            };
+            match self.sieve.columns(rows.len(), &request.projection, read)? {
+                Some((arrays, rows)) => return request.batch(arrays, rows).map(Some),
+                None if sifted < MOST_ROWS_SIFTED => {}
+                None => return Ok(Some(request.empty_batch())),
+            }
+        }
+        Ok(None)
     }
 }
 
-fn bounds(
-    metadata: &ArrowReaderMetadata,
-    groups: &[&RowGroupMetaData],
-    root: usize,
-) -> Option<Bounds> {
-    let field = metadata.schema().field(root);
-    let converter =
-        StatisticsConverter::try_new(field.name(), metadata.schema(), metadata.parquet_schema())
-            .ok()?;
-    let (leaf, converter) =
-        (converter.parquet_column_index()?, converter.with_missing_null_counts_as_zero(false));
-    // INT96 has no order, and old writers compared bytes and unsigned numbers as signed.
-    let is_sound = |group: &&RowGroupMetaData| match group.column(leaf).column_type() {
-        Physical::INT96 => false,
-        Physical::INT32 | Physical::INT64 | Physical::FLOAT | Physical::DOUBLE
-            if !field.data_type().is_unsigned_integer() =>
-        {
-            true
+impl Source {
+    /// The file's top-level field for a column of the table.
+    fn root_of(&self, column: usize) -> Option<usize> {
+        let fields = self.footer.schema().fields();
+        match self.by_position {
+            true => Some(column).filter(|column| *column < fields.len()),
+            false => find_column(
+                fields.iter().map(|field| field.name().as_str()),
+                &self.request.columns[column].name,
+            ),
         }
-        _ => group
-            .column(leaf)
-            .statistics()
-            .is_none_or(|statistics| !statistics.is_min_max_deprecated()),
-    };
-    let groups = groups.iter().all(is_sound).then(|| groups.iter().copied())?;
-    let (min, ty) = import(&converter.row_group_mins(groups.clone()).ok()?, field).ok()?;
-    let (max, _) = import(&converter.row_group_maxes(groups.clone()).ok()?, field).ok()?;
-    Some(Bounds { min, max, ty, null_counts: converter.row_group_null_counts(groups).ok()? })
-}
+    }
 
-fn start(group: &RowGroupMetaData) -> u64 {
-    group.columns().first().map_or(0, |column| column.data_page_offset().max(0).cast_unsigned())
-}
-
-/// The crate checks text much faster than `raw_bytes` can, a dictionary at a time, but refuses
-/// bytes that Hive allows. After an error, the rest of the range is therefore read as bytes.
-pub fn open(
-    file: OpenFile,
-    request: ReadRequest,
-    properties: &Properties,
-) -> Result<impl FnMut() -> Result<Option<RecordBatch>> + Send + use<>> {
-    let by_position = request.is_set(properties, "parquet.column.index.access");
-    let open = move |raw_from| open_from(file.clone(), request.clone(), by_position, raw_from);
-    let (mut reader, mut rows, mut is_raw) = (open(None)?, 0, false);
-    Ok(move || {
-        let mut batch = reader();
-        if batch.is_err() && !std::mem::replace(&mut is_raw, true) {
-            reader = open(Some(rows))?;
-            batch = reader();
-        }
-        batch.inspect(|batch| rows += batch.as_ref().map_or(0, RecordBatch::num_rows))
-    })
-}
-
-/// With `raw_from`, skips that many rows and reads text as bytes.
-fn open_from(
-    file: OpenFile,
-    request: ReadRequest,
-    by_position: bool,
-    raw_from: Option<usize>,
-) -> Result<impl FnMut() -> Result<Option<RecordBatch>> + Send + use<>> {
-    let footer = footer(&file)?;
-    let evolution = evolution(footer.file_metadata(), request.zone);
-    let metadata = prepare(footer, raw_from.is_some())?;
-    let fields = metadata.schema().fields();
-    let root_of = |column: usize| match by_position {
-        true => Some(column).filter(|column| *column < fields.len()),
-        false => find_column(
-            fields.iter().map(|field| field.name().as_str()),
-            &request.columns[column].name,
-        ),
-    };
-
-    let all = metadata.metadata().row_groups().iter().enumerate();
-    let is_mine =
-        |group: &RowGroupMetaData| request.range.contains(&start(group).min(file.size() - 1));
-    let (numbers, groups): (Vec<_>, Vec<_>) = all.filter(|(_, group)| is_mine(group)).unzip();
-    let row_counts = groups.iter().map(|group| group.num_rows().cast_unsigned()).collect();
-    let bounds =
-        |column| bounds(&metadata, &groups, root_of(column).filter(|_| !evolution.is_julian)?);
-    let wanted = numbers.into_iter().zip(may_match(&request, row_counts, &bounds)?);
-
-    let roots = request.projection.iter().map(|column| root_of(*column)).collect_vec();
-    let sorted = roots.iter().flatten().copied().sorted().dedup().collect_vec();
-    let places = roots.iter().map(|root| sorted.binary_search(&(*root)?).ok()).collect_vec();
-    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone());
-    let mut reader = raw_from
-        .into_iter()
-        .fold(builder, ParquetRecordBatchReaderBuilder::with_offset)
-        .with_projection(ProjectionMask::roots(metadata.parquet_schema(), sorted))
-        .with_row_groups(
-            wanted.filter_map(|(number, may_match)| may_match.then_some(number)).collect(),
-        )
-        .with_batch_size(BATCH_ROWS)
-        .build()?;
-    Ok(move || {
-        let Some(batch) = reader.next().transpose()? else { return Ok(None) };
-        let read = |place: usize| {
-            places[place]
-                .map(|at| import(batch.column(at), batch.schema_ref().field(at)))
-                .transpose()
+    /// The row groups that start in the range, and may have a row that passes the filter.
+    fn groups(&self) -> Result<Vec<usize>> {
+        let is_mine = |group: &RowGroupMetaData| {
+            let start = group.columns().first().map_or(0, |column| column.data_page_offset());
+            self.request.range.contains(&start.max(0).cast_unsigned().min(self.file.size() - 1))
         };
-        evolution.batch(&request, batch.num_rows(), read).map(Some)
-    })
+        let all = self.footer.metadata().row_groups().iter().enumerate();
+        let (numbers, groups): (Vec<_>, Vec<_>) = all.filter(|(_, group)| is_mine(group)).unzip();
+        let row_counts = groups.iter().map(|group| group.num_rows().cast_unsigned()).collect();
+        let bounds = |column| {
+            bounds(&self.footer, &groups, self.root_of(column).filter(|_| !self.evolution.is_julian)?)
+        };
+        let wanted = numbers.into_iter().zip(may_match(&self.request, row_counts, &bounds)?);
+        Ok(wanted.filter_map(|(number, may_match)| may_match.then_some(number)).collect_vec())
+    }
+
+    fn open(&self, group: usize, column: usize) -> Result<ColumnReader> {
+        let Some(root) = self.root_of(column) else { return Ok(ColumnReader::Missing) };
+        let (field, schema) = (&self.footer.schema().fields()[root], self.footer.parquet_schema());
+        let convert: Convert = {
+            let (field, evolution) = (field.clone(), self.evolution);
+            let column = self.request.columns[column].clone();
+            Arc::new(move |array| evolution.column(import(array, &field)?, &column))
+        };
+        let chunks = self.footer.metadata().row_group(group);
+        let leaf = (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root);
+        if let Some(chunk) = leaf.and_then(|leaf| chunks.columns().get(leaf))
+            && let rows = chunks.num_rows() as usize
+            && let Some(decoder) = Decoder::new(&self.file, chunk, rows, field, convert.clone())?
+        {
+            return Ok(ColumnReader::Common(Box::new(decoder)));
+        }
+        let reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.footer.clone())
+                .with_projection(ProjectionMask::roots(schema, [root]))
+                .with_row_groups(vec![group])
+                .with_batch_size(BATCH_ROWS)
+                .build()?;
+        Ok(ColumnReader::Other(reader, 0, convert))
+    }
+}
+
+impl ColumnReader {
+    /// `rows` are those of a whole batch.
+    fn read(&mut self, rows: Range<usize>, picked: Option<&UInt32Array>) -> Result<Option<ArrayRef>> {
+        match self {
+            Self::Missing => Ok(None),
+            Self::Common(decoder) => decoder.read(rows, picked).map(Some),
+            Self::Other(reader, next, convert) => {
+                let skipped = (rows.start - std::mem::replace(next, rows.end)) / BATCH_ROWS;
+                let batches = reader.take(skipped + 1).try_fold(None, |_, batch| batch.map(Some))?;
+                let batch = batches.filter(|batch| batch.num_rows() == rows.len());
+                let array = batch.ok_or_else(|| damaged("a column lacks rows"))?.remove_column(0);
+                convert(&picked.map_or(Ok(array.clone()), |picked| take(&array, picked, None))?).map(Some)
+            }
+        }
+    }
 }

@@ -14,6 +14,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnDescPtr, Type as Node, TypePtr};
 
+use super::encode::Encoder;
 use super::{INT96_BYTES, UNIX_EPOCH_DAY};
 use crate::bail;
 use crate::error::Result;
@@ -32,9 +33,16 @@ pub struct Writer {
     columns: Arc<[Column]>,
     schema: Arc<Schema>,
     /// One for each leaf column of the open row group.
-    encoders: Vec<ArrowColumnWriter>,
+    encoders: Vec<LeafEncoder>,
+    compression: Compression,
+    uses_dictionary: bool,
     rows: usize,
     group_bytes: usize,
+}
+
+enum LeafEncoder {
+    Common(Box<Encoder>),
+    Other(Box<ArrowColumnWriter>),
 }
 
 fn compression(name: &str) -> Result<Compression> {
@@ -65,12 +73,12 @@ impl Writer {
         };
         let (real, disguised) = (root(Physical::INT96)?, root(Physical::FIXED_LEN_BYTE_ARRAY)?);
         let notes = [("writer.time.zone", "UTC"), ("writer.date.proleptic", "true")];
+        let compression = compression(option("parquet.compression").unwrap_or("SNAPPY"))?;
+        let uses_dictionary = option("parquet.enable.dictionary")
+            .is_none_or(|text| !text.eq_ignore_ascii_case("false"));
         let options = WriterProperties::builder()
-            .set_compression(compression(option("parquet.compression").unwrap_or("SNAPPY"))?)
-            .set_dictionary_enabled(
-                option("parquet.enable.dictionary")
-                    .is_none_or(|text| !text.eq_ignore_ascii_case("false")),
-            )
+            .set_compression(compression)
+            .set_dictionary_enabled(uses_dictionary)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_write_batch_size(crate::formats::BATCH_ROWS)
             .set_key_value_metadata(Some(
@@ -95,16 +103,34 @@ impl Writer {
             columns,
             schema,
             encoders: Vec::new(),
+            compression,
+            uses_dictionary,
             rows: 0,
         })
+    }
+
+    fn start_group(&mut self) -> Result<()> {
+        let leaves = self.file.schema_descr();
+        let others = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        let encoder = |(leaf, other)| {
+            match Encoder::takes(self.schema.field(leaves.get_column_root_idx(leaf)).data_type()) {
+                true => LeafEncoder::Common(Box::new(Encoder::new(
+                    leaves.column(leaf),
+                    self.compression,
+                    self.uses_dictionary,
+                ))),
+                false => LeafEncoder::Other(Box::new(other)),
+            }
+        };
+        self.encoders = others.into_iter().enumerate().map(encoder).collect();
+        Ok(())
     }
 }
 
 impl FileWriter for Writer {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         if self.encoders.is_empty() {
-            self.encoders =
-                self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+            self.start_group()?;
         }
         let mut encoders = self.encoders.iter_mut();
         for ((array, column), field) in
@@ -112,18 +138,33 @@ impl FileWriter for Writer {
         {
             let array = export(array, &column.ty)
                 .map_err(|error| error.within(format_args!("column {}", column.name)))?;
+            if Encoder::takes(field.data_type()) {
+                if let Some(LeafEncoder::Common(encoder)) = encoders.next() {
+                    encoder.write(&array)?;
+                }
+                continue;
+            }
             for (leaf, encoder) in compute_leaves(field, &array)?.iter().zip(&mut encoders) {
-                encoder.write(leaf)?;
+                if let LeafEncoder::Other(encoder) = encoder {
+                    encoder.write(leaf)?;
+                }
             }
         }
         self.rows += batch.num_rows();
-        let bytes: usize =
-            self.encoders.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+        let size = |encoder: &LeafEncoder| match encoder {
+            LeafEncoder::Common(encoder) => encoder.size(),
+            LeafEncoder::Other(encoder) => encoder.get_estimated_total_bytes(),
+        };
+        let bytes: usize = self.encoders.iter().map(size).sum();
         if self.rows >= GROUP_ROWS || bytes >= self.group_bytes { self.flush() } else { Ok(()) }
     }
 
     fn buffered(&self) -> usize {
-        self.encoders.iter().map(ArrowColumnWriter::memory_size).sum()
+        let memory = |encoder: &LeafEncoder| match encoder {
+            LeafEncoder::Common(encoder) => encoder.memory(),
+            LeafEncoder::Other(encoder) => encoder.memory_size(),
+        };
+        self.encoders.iter().map(memory).sum()
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -133,11 +174,19 @@ impl FileWriter for Writer {
         let leaves = self.file.schema_descr().columns().to_vec();
         let mut group = self.file.next_row_group()?;
         for (encoder, leaf) in self.encoders.drain(..).zip(leaves) {
-            let mut chunk = encoder.close()?;
-            if leaf.physical_type() == Physical::INT96 {
-                chunk.close_mut().metadata = as_int96(&chunk.close().metadata, leaf)?;
+            match encoder {
+                LeafEncoder::Common(encoder) => {
+                    let (bytes, chunk) = encoder.finish()?;
+                    group.append_column(&bytes, chunk)?;
+                }
+                LeafEncoder::Other(encoder) => {
+                    let mut chunk = encoder.close()?;
+                    if leaf.physical_type() == Physical::INT96 {
+                        chunk.close_mut().metadata = as_int96(&chunk.close().metadata, leaf)?;
+                    }
+                    chunk.append_to_row_group(&mut group)?;
+                }
             }
-            chunk.append_to_row_group(&mut group)?;
         }
         group.close()?;
         Ok(())

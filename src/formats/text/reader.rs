@@ -26,8 +26,6 @@ pub struct TextExtras {
     pub offsets: bool,
     /// Adds a column: each row as a line of another table.
     pub line: Option<LineRequest>,
-    /// Reads only the lines that start at these offsets, which ascend.
-    pub only: Option<Vec<u64>>,
     /// Columns whose faults an earlier pass has reported.
     pub reported: Vec<usize>,
 }
@@ -42,7 +40,7 @@ pub struct LineRequest {
 pub struct TextReader {
     lines: LineReader,
     /// The offsets that were asked for, and how many of them are read.
-    only: Option<(Vec<u64>, usize)>,
+    only: Option<(Arc<[u64]>, usize)>,
     gathered: Vec<u8>,
     batch: BatchBuilder,
 }
@@ -64,7 +62,7 @@ impl TextReader {
         };
         Ok(Self {
             lines: LineReader::new(file.clone(), &format.lines, request.range.clone())?,
-            only: extras.only.map(|offsets| (offsets, 0)),
+            only: request.only.clone().map(|offsets| (offsets, 0)),
             gathered: Vec::new(),
             batch: BatchBuilder {
                 index: FieldIndex::default(),
