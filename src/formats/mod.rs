@@ -28,7 +28,6 @@ pub mod text;
 pub use self::avro::AVRO_SCHEMA;
 pub use self::bucketing::Bucketing;
 pub use self::codec::Codec;
-pub use self::sieve::{Condition, RowTest, Sieve};
 pub use self::file::{DataFile, OpenFile};
 use self::format::is_set;
 pub use self::format::{
@@ -38,4 +37,5 @@ pub use self::lines::{Block, LineOptions, LineReader, LineWriter};
 pub use self::output::Output;
 pub use self::report::{Example, ReadReport, Unparsed};
 pub use self::serde::Storage;
+pub use self::sieve::{Condition, RowTest, Sieve};
 pub use self::text::TextFormat;

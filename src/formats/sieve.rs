@@ -71,7 +71,8 @@ impl Sieve {
             if sifted.rows == 0 {
                 break;
             }
-            let passing = condition.passing(sifted.get(&condition.columns, &mut read)?, sifted.rows)?;
+            let passing =
+                condition.passing(sifted.get(&condition.columns, &mut read)?, sifted.rows)?;
             let later = self.conditions[number..].iter().flat_map(|later| &later.columns);
             sifted.held.retain(|(held, _)| later.clone().chain(kept).any(|column| column == held));
             if passing.count_set_bits() < sifted.rows {

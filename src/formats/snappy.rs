@@ -108,7 +108,8 @@ fn common_pieces(input: &mut &[u8], out: &mut Vec<u8>, room: Range<usize>) {
             let tag = *source.add(at);
             let next = u16::from_le(source.add(at + 1).cast::<u16>().read_unaligned());
             let ((length, offset), is_literal) = (piece(tag, next), tag & 3 == 0);
-            let (to, distance) = (target.add(written), select_unpredictable(is_literal, STRIDE, offset));
+            let (to, distance) =
+                (target.add(written), select_unpredictable(is_literal, STRIDE, offset));
             if length == 0 || offset > written - room.start {
                 break;
             } else if distance >= length {
@@ -163,10 +164,12 @@ mod tests {
 
     /// Noise, patterns that repeat at every short distance, and columns of small numbers.
     fn contents() -> impl Strategy<Value = Vec<u8>> {
-        let pattern = (vec(any::<u8>(), 1..70), 1..40_usize).prop_map(|(unit, times)| unit.repeat(times));
+        let pattern =
+            (vec(any::<u8>(), 1..70), 1..40_usize).prop_map(|(unit, times)| unit.repeat(times));
         let numbers = vec(0..3000_u64, 0..200)
             .prop_map(|numbers| numbers.into_iter().flat_map(u64::to_le_bytes).collect());
-        vec(prop_oneof![vec(0..4_u8, 0..300), pattern, numbers], 0..8).prop_map(|parts| parts.concat())
+        vec(prop_oneof![vec(0..4_u8, 0..300), pattern, numbers], 0..8)
+            .prop_map(|parts| parts.concat())
     }
 
     proptest! {

@@ -4,7 +4,9 @@
 use std::hint::select_unpredictable;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray};
+use arrow::array::{
+    ArrayRef, BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray,
+};
 use arrow::buffer::{Buffer, NullBuffer};
 
 use super::raw_bytes::{self, HIGH_BITS};

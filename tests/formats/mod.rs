@@ -150,7 +150,7 @@ fn assert_splits(format: &Format, warehouse: &Path) {
     for start in (0..file.size).step_by(49_999) {
         let request = ReadRequest {
             conditions: Vec::new(),
-only: None,
+            only: None,
             columns: [Column::new("n", Type::Int)].into(),
             projection: vec![0],
             range: start..start + 49_999,
@@ -231,4 +231,3 @@ fn statistics_skip_blocks_and_change_no_answer() {
         );
     }
 }
-

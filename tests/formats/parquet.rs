@@ -42,7 +42,9 @@ fn rows() -> RecordBatch {
         decimals(but(3).map(|n| Some(i128::from(mix(n?)) << 30)).collect(), 30, 4),
         Arc::new(StringArray::from_iter(but(4).map(|n| Some(few[n? as usize % few.len()])))),
         Arc::new(StringArray::from_iter_values(
-            all().map(|n| format!("{n}{}", "ü".repeat(n as usize % if n < 80_000 { 9 } else { 99 }))),
+            all().map(|n| {
+                format!("{n}{}", "ü".repeat(n as usize % if n < 80_000 { 9 } else { 99 }))
+            }),
         )),
         Arc::new(StringArray::from_iter(all().map(|n| (n > 70_000).then_some("late")))),
     ];
@@ -65,10 +67,14 @@ fn table(sandbox: &Sandbox, name: &str, options: WriterPropertiesBuilder) -> Str
 fn text_table(sandbox: &Sandbox) -> String {
     use arrow::util::display::{ArrayFormatter, FormatOptions};
     let (rows, options) = (rows(), FormatOptions::new().with_null("\\N"));
-    let columns = rows.columns().iter().map(|array| ArrayFormatter::try_new(array, &options).unwrap());
+    let columns =
+        rows.columns().iter().map(|array| ArrayFormatter::try_new(array, &options).unwrap());
     let columns = columns.collect_vec();
     let line = |row| columns.iter().map(|column| column.value(row)).join("\x01") + "\n";
-    crate::support::write(sandbox.warehouse.join("text/part"), (0..rows.num_rows()).map(line).join(""));
+    crate::support::write(
+        sandbox.warehouse.join("text/part"),
+        (0..rows.num_rows()).map(line).join(""),
+    );
     format!("CREATE EXTERNAL TABLE text ({COLUMNS});")
 }
 
@@ -97,7 +103,9 @@ fn picked_rows_are_right_however_the_pages_lie() {
     let layouts = [
         snappy().set_max_row_group_row_count(Some(50_001)),
         small_pages().set_dictionary_page_size_limit(20_000),
-        snappy().set_dictionary_enabled(false).set_compression(Compression::ZSTD(Default::default())),
+        snappy()
+            .set_dictionary_enabled(false)
+            .set_compression(Compression::ZSTD(Default::default())),
         second().set_encoding(parquet::basic::Encoding::PLAIN),
         // The delta encodings, which the crate decodes.
         second().set_dictionary_enabled(false),
@@ -135,7 +143,7 @@ fn the_crate_reads_the_values_and_bounds_that_skep_writes() {
             let bounds = [statistics.row_group_mins(groups), statistics.row_group_maxes(groups)];
             for (bound, row) in bounds.into_iter().zip([sorted.null_count(), sorted.len() - 1]) {
                 let bound = cast(&bound.unwrap(), values.data_type()).unwrap();
-                assert!(bound == sorted.slice(row, 1) , "a bound of {name}");
+                assert!(bound == sorted.slice(row, 1), "a bound of {name}");
             }
             let nulls = statistics.row_group_null_counts(groups).unwrap().value(0);
             assert_eq!(nulls, values.null_count() as u64, "{name}");

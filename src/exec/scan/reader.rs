@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, UInt64Array, new_null_array};
-use arrow::compute::{ take, take_record_batch};
+use arrow::array::{
+    ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, UInt64Array, new_null_array,
+};
+use arrow::compute::{take, take_record_batch};
 use arrow::datatypes::{Int64Type, UInt64Type};
 use datafusion::common::ScalarValue;
 
@@ -57,7 +59,8 @@ impl SplitReader {
         // The lines that a second pass asks for have passed already.
         let conditions =
             if text.is_some() && only.is_some() { &[] } else { scan.conditions.as_slice() };
-        let must_test = !(part.format.applies_conditions() && (same_types || conditions.is_empty()));
+        let must_test =
+            !(part.format.applies_conditions() && (same_types || conditions.is_empty()));
         let sieve = must_test.then(|| Sieve::new(conditions.to_vec(), only.clone()));
         if must_test {
             projection.extend(conditions.iter().flat_map(|condition| &condition.columns));
@@ -72,15 +75,14 @@ impl SplitReader {
             filter: scan.filter.clone().filter(|_| same_types),
             conditions: if must_test { Vec::new() } else { conditions.to_vec() },
             only: only.clone().filter(|_| !must_test),
- zone: scan.zone,
+            zone: scan.zone,
             settings: scan.settings.clone(),
             report: scan.tracker.report.clone(),
         };
         let (has_places, has_lines) = (extras.offsets, extras.line.is_some());
         let batches: Batches = match text {
             Some(text) => {
-                let extras =
-                    TextExtras {  reported: scan.reported.clone(), ..extras };
+                let extras = TextExtras { reported: scan.reported.clone(), ..extras };
                 Box::new(TextReader::new(text, file.open()?, request, extras)?)
             }
             None => part.format.read(file.open()?, request)?,
@@ -196,4 +198,3 @@ fn repeat(
     };
     Ok(latest.insert(array).slice(0, rows))
 }
-

@@ -18,7 +18,7 @@ use crate::formats::damage::damaged;
 use crate::formats::evolve::{Evolution, find_column};
 use crate::formats::records::json;
 use crate::formats::synced::{Marker, SyncedFile, read_block};
-use crate::formats::{snappy, BATCH_ROWS, FileWriter, OpenFile, Output, ReadRequest, WriteRequest};
+use crate::formats::{BATCH_ROWS, FileWriter, OpenFile, Output, ReadRequest, WriteRequest, snappy};
 use crate::types::{self, Column};
 
 pub const SIGNATURE: &[u8] = b"Obj\x01";

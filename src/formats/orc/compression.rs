@@ -7,9 +7,9 @@ use flate2::{Compress, Decompress, FlushCompress, FlushDecompress, Status};
 use orc_rust::proto::CompressionKind;
 
 use crate::error::Result;
-use crate::formats::{OpenFile, snappy};
 use crate::formats::cursor::Cursor;
 use crate::formats::damage::damaged;
+use crate::formats::{OpenFile, snappy};
 
 pub const DEFAULT_CHUNK_BYTES: usize = 256 << 10;
 /// The most that a chunk's header can state.
@@ -79,8 +79,12 @@ impl Compression {
                     (status == Status::StreamEnd).then(|| inflater.total_out() as usize)
                 })
             }),
-            CompressionKind::Lz4 => fill(&|room| lz4_flex::block::decompress_into(chunk, room).ok()),
-            CompressionKind::Zstd => fill(&|room| zstd::bulk::decompress_to_buffer(chunk, room).ok()),
+            CompressionKind::Lz4 => {
+                fill(&|room| lz4_flex::block::decompress_into(chunk, room).ok())
+            }
+            CompressionKind::Zstd => {
+                fill(&|room| zstd::bulk::decompress_to_buffer(chunk, room).ok())
+            }
             CompressionKind::Snappy => snappy::decompress(chunk, out),
             CompressionKind::Lzo | CompressionKind::None => {
                 lzokay_native::decompress_all(chunk, None).ok().map(|plain| out.extend(plain))

@@ -61,7 +61,13 @@ impl Encoder {
         use DataType::*;
         matches!(
             exported,
-            Int8 | Int16 | Int32 | Date32 | Int64 | Decimal128(..) | FixedSizeBinary(_) | BinaryView
+            Int8 | Int16
+                | Int32
+                | Date32
+                | Int64
+                | Decimal128(..)
+                | FixedSizeBinary(_)
+                | BinaryView
         )
     }
 
@@ -128,7 +134,8 @@ impl Encoder {
             }
             // An INT96, which has no order.
             DataType::FixedSizeBinary(_) => {
-                let word = |bytes: &[u8]| bytes.iter().rfold(0, |all, byte| all << 8 | i128::from(*byte));
+                let word =
+                    |bytes: &[u8]| bytes.iter().rfold(0, |all, byte| all << 8 | i128::from(*byte));
                 let values = array.as_fixed_size_binary().iter().flatten().map(word).collect_vec();
                 self.numbers(&values, None, |value, out| out.extend(&value.to_le_bytes()[..12]));
             }
@@ -244,8 +251,12 @@ impl Encoder {
         if has_dictionary {
             let (num_values, length) = (self.dictionary.len() as u32, self.dictionary.plain.len());
             let buf = compress(self.dictionary.plain, self.compression)?;
-            let page =
-                Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
+            let page = Page::DictionaryPage {
+                buf,
+                num_values,
+                encoding: Encoding::PLAIN,
+                is_sorted: false,
+            };
             self.pages.insert(0, CompressedPage::new(page, length));
         }
         let kinds = self.pages.iter().map(|page| (page.page_type(), page.encoding()));
@@ -265,7 +276,9 @@ impl Encoder {
             .set_encodings(kinds.iter().map(|kind| kind.encoding).chain([Encoding::RLE]).collect())
             .set_page_encoding_stats(kinds)
             .set_total_compressed_size(bytes.len() as i64)
-            .set_total_uncompressed_size(written.iter().map(|page| page.uncompressed_size as i64).sum())
+            .set_total_uncompressed_size(
+                written.iter().map(|page| page.uncompressed_size as i64).sum(),
+            )
             .set_num_values(rows.cast_signed())
             .set_dictionary_page_offset(has_dictionary.then_some(0))
             .set_data_page_offset(first_data.cast_signed())
@@ -314,13 +327,26 @@ impl Bounds {
                 let fixed = |bound: i128| -> FixedLenByteArray {
                     bound.to_be_bytes()[16 - leaf.type_length() as usize..].to_vec().into()
                 };
-                Statistics::fixed_len_byte_array(low.map(fixed), high.map(fixed), None, nulls, false)
+                Statistics::fixed_len_byte_array(
+                    low.map(fixed),
+                    high.map(fixed),
+                    None,
+                    nulls,
+                    false,
+                )
             }
             Physical::INT96 => Statistics::int96(None, None, None, nulls, false),
             _ => {
-                let is_short = |(low, high): &(Vec<u8>, Vec<u8>)| low.len().max(high.len()) <= LONGEST_BOUND;
+                let is_short =
+                    |(low, high): &(Vec<u8>, Vec<u8>)| low.len().max(high.len()) <= LONGEST_BOUND;
                 let (low, high) = self.strings.filter(is_short).unzip();
-                Statistics::byte_array(low.map(ByteArray::from), high.map(ByteArray::from), None, nulls, false)
+                Statistics::byte_array(
+                    low.map(ByteArray::from),
+                    high.map(ByteArray::from),
+                    None,
+                    nulls,
+                    false,
+                )
             }
         }
     }

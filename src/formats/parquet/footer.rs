@@ -156,4 +156,3 @@ pub fn bounds(
     let (max, _) = import(&converter.row_group_maxes(groups.clone()).ok()?, field).ok()?;
     Some(Bounds { min, max, ty, null_counts: converter.row_group_null_counts(groups).ok()? })
 }
-

@@ -143,8 +143,9 @@ pub fn start_groups(groups: usize, out: &mut Vec<u8>) {
 /// Appends `values`, which have `width` bits.
 pub fn encode(mut values: &[u16], width: usize, out: &mut Vec<u8>) {
     // A shorter run would cost more in headers than it saves.
-    let starts_run =
-        |rest: &[u16]| rest.first_chunk::<{ 2 * GROUP }>().is_some_and(|next| *next == [next[0]; _]);
+    let starts_run = |rest: &[u16]| {
+        rest.first_chunk::<{ 2 * GROUP }>().is_some_and(|next| *next == [next[0]; _])
+    };
     while let Some(&first) = values.first() {
         let taken = if starts_run(values) {
             let count = values.iter().take_while(|value| **value == first).count();

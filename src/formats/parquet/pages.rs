@@ -94,7 +94,11 @@ impl Pages {
             }
             Stored::DataPage { .. } => return Err(unlisted()),
             Stored::DataPageV2 {
-                buf, rep_levels_byte_len, def_levels_byte_len, is_compressed, ..
+                buf,
+                rep_levels_byte_len,
+                def_levels_byte_len,
+                is_compressed,
+                ..
             } => {
                 let start = rep_levels_byte_len as usize;
                 let end = start + def_levels_byte_len as usize;

@@ -153,7 +153,11 @@ impl Source {
         let (numbers, groups): (Vec<_>, Vec<_>) = all.filter(|(_, group)| is_mine(group)).unzip();
         let row_counts = groups.iter().map(|group| group.num_rows().cast_unsigned()).collect();
         let bounds = |column| {
-            bounds(&self.footer, &groups, self.root_of(column).filter(|_| !self.evolution.is_julian)?)
+            bounds(
+                &self.footer,
+                &groups,
+                self.root_of(column).filter(|_| !self.evolution.is_julian)?,
+            )
         };
         let wanted = numbers.into_iter().zip(may_match(&self.request, row_counts, &bounds)?);
         Ok(wanted.filter_map(|(number, may_match)| may_match.then_some(number)).collect_vec())
@@ -175,28 +179,36 @@ impl Source {
         {
             return Ok(ColumnReader::Common(Box::new(decoder)));
         }
-        let reader =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.footer.clone())
-                .with_projection(ProjectionMask::roots(schema, [root]))
-                .with_row_groups(vec![group])
-                .with_batch_size(BATCH_ROWS)
-                .build()?;
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            self.file.clone(),
+            self.footer.clone(),
+        )
+        .with_projection(ProjectionMask::roots(schema, [root]))
+        .with_row_groups(vec![group])
+        .with_batch_size(BATCH_ROWS)
+        .build()?;
         Ok(ColumnReader::Other(reader, 0, convert))
     }
 }
 
 impl ColumnReader {
     /// `rows` are those of a whole batch.
-    fn read(&mut self, rows: Range<usize>, picked: Option<&UInt32Array>) -> Result<Option<ArrayRef>> {
+    fn read(
+        &mut self,
+        rows: Range<usize>,
+        picked: Option<&UInt32Array>,
+    ) -> Result<Option<ArrayRef>> {
         match self {
             Self::Missing => Ok(None),
             Self::Common(decoder) => decoder.read(rows, picked).map(Some),
             Self::Other(reader, next, convert) => {
                 let skipped = (rows.start - std::mem::replace(next, rows.end)) / BATCH_ROWS;
-                let batches = reader.take(skipped + 1).try_fold(None, |_, batch| batch.map(Some))?;
+                let batches =
+                    reader.take(skipped + 1).try_fold(None, |_, batch| batch.map(Some))?;
                 let batch = batches.filter(|batch| batch.num_rows() == rows.len());
                 let array = batch.ok_or_else(|| damaged("a column lacks rows"))?.remove_column(0);
-                convert(&picked.map_or(Ok(array.clone()), |picked| take(&array, picked, None))?).map(Some)
+                convert(&picked.map_or(Ok(array.clone()), |picked| take(&array, picked, None))?)
+                    .map(Some)
             }
         }
     }

@@ -80,6 +80,7 @@ impl Writer {
             .set_compression(compression)
             .set_dictionary_enabled(uses_dictionary)
             .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
             .set_write_batch_size(crate::formats::BATCH_ROWS)
             .set_key_value_metadata(Some(
                 notes.map(|(key, value)| KeyValue::new(key.into(), value.to_owned())).into(),
@@ -112,15 +113,15 @@ impl Writer {
     fn start_group(&mut self) -> Result<()> {
         let leaves = self.file.schema_descr();
         let others = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
-        let encoder = |(leaf, other)| {
-            match Encoder::takes(self.schema.field(leaves.get_column_root_idx(leaf)).data_type()) {
-                true => LeafEncoder::Common(Box::new(Encoder::new(
-                    leaves.column(leaf),
-                    self.compression,
-                    self.uses_dictionary,
-                ))),
-                false => LeafEncoder::Other(Box::new(other)),
-            }
+        let encoder = |(leaf, other)| match Encoder::takes(
+            self.schema.field(leaves.get_column_root_idx(leaf)).data_type(),
+        ) {
+            true => LeafEncoder::Common(Box::new(Encoder::new(
+                leaves.column(leaf),
+                self.compression,
+                self.uses_dictionary,
+            ))),
+            false => LeafEncoder::Other(Box::new(other)),
         };
         self.encoders = others.into_iter().enumerate().map(encoder).collect();
         Ok(())
