@@ -23,6 +23,8 @@ pub struct Config {
     pub memory_limit: Option<Size>,
     pub allow_local_files: Vec<PathBuf>,
     pub allow_transform: bool,
+    pub workers: Vec<String>,
+    pub worker_timeout: Option<Time>,
     pub max_connections: Option<usize>,
     pub login_timeout: Option<Time>,
     pub shutdown_timeout: Option<Time>,
@@ -47,7 +49,7 @@ pub struct Trash {
     pub max_size: Option<Size>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
     #[default]

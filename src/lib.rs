@@ -14,6 +14,7 @@ pub mod bind;
 pub mod pg_catalog;
 pub mod plan;
 
+pub mod cluster;
 pub mod warehouse;
 
 pub mod exec;

@@ -90,6 +90,8 @@ parameters! {
     "server_version" = SERVER_VERSION, Values::Fixed, "The PostgreSQL release that skep answers as.";
     "server_version_num" = "150000", Values::Fixed, "The same, as a number.";
     "session_authorization" = "", Values::Fixed, "The user.";
+    "skep.distribute" = "auto", Values::OneOf(&["auto", "always", "never"]), "Which statements go to the workers, if the server has any.";
+    "skep.distribute.bytes" = "32000000", Values::Integer, "How much a statement must read to go to the workers.";
     "skep.output" = "postgres", Values::OneOf(&["postgres", "hive"]), "Whether values are sent with PostgreSQL's types or as Hive prints them.";
     "skep.progress" = "off", Values::Switch, "Whether progress and a closing line are sent as notices.";
     "skep.quoting" = "auto", Values::OneOf(&["auto", "hive", "postgres"]), "How double quotes and backslashes are read.";

@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::support::{Sandbox, Server, write};
+use crate::support::{Sandbox, Server, Worker, write};
 
 /// Every table and every generated query has the columns `k INT, n INT, s STRING`.
 const TABLES: &str = "
@@ -24,11 +24,13 @@ const TABLES: &str = "
     CREATE TABLE nothing LIKE few";
 
 /// The flags of a server, and the settings of its connection. The first is the plain way.
+/// Every server has workers, but these tables are so small that it must be told to use them.
 const WAYS: &[(&[&str], &str)] = &[
     (&["--threads", "1"], "SET skep.rules=off"),
     (&["--threads", "1"], "SET skep.rules=on"),
     (&["--threads", "5"], "SET skep.split.bytes=3000"),
     (&["--threads", "3", "--memory-limit", "24MB"], "SET mapred.reduce.tasks=7"),
+    (&[], "SET skep.distribute=always; SET skep.split.bytes=3000"),
 ];
 
 struct Generator(StdRng);
@@ -174,8 +176,11 @@ fn every_way_of_running_a_query_gives_the_same_rows() {
         );
     }
     sandbox.script(TABLES);
+    let workers = Worker::trio();
     let start = |(flags, settings): &(&[&str], &str)| {
-        let server = Server::start_in(Arc::clone(&sandbox), |command| _ = command.args(*flags));
+        let server = Server::start_in(Arc::clone(&sandbox), |command| {
+            Worker::employ(&workers, command.args(*flags))
+        });
         let client = server.connect();
         client.run(settings);
         (client, server)

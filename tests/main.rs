@@ -5,6 +5,7 @@
 mod agreement;
 mod boundaries;
 mod catalog;
+mod cluster;
 mod copy;
 mod first_rows;
 mod formats;

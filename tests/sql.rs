@@ -1,4 +1,5 @@
-//! Runs each `tests/sql/*.slt` file on a fresh server. `SLT=join` runs those whose name has `join`.
+//! Runs each `tests/sql/*.slt` file on a fresh server, alone and with workers.
+//! `SLT=join` runs those whose name has `join`.
 //!
 //! - Connections start with `skep.output=hive`. NULL prints as `NULL`, and '' as `(empty)`.
 //! - `statement error (42P01)` matches a SQLSTATE, and other text the message and its hint.
@@ -9,13 +10,17 @@
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::{env, fmt, io, thread};
 
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Record, Runner};
 use tokio_postgres::SimpleQueryMessage;
 
-use crate::support::{Client, Server};
+use crate::support::{Client, Sandbox, Server, Worker};
+
+/// Why a statement that reads a table may stay off the workers.
+const STAYING: &[&str] =
+    &["it runs a subquery for each value", "it calls name_of", "its TRANSFORM may need"];
 
 thread_local! {
     /// Where `system` commands run. sqllogictest gives them no access to the connection.
@@ -96,11 +101,13 @@ impl AsyncDB for Connection {
 }
 
 /// Goes on past a failure, so that one run shows them all.
-fn failures_in(file: &Path) -> Vec<String> {
-    let server = Server::start_with(&["--allow-transform"]);
+fn failures_in(file: &Path, workers: &[Worker]) -> Vec<String> {
+    let server = Server::start_in(Arc::new(Sandbox::new()), |command| {
+        Worker::employ(workers, command.arg("--allow-transform"));
+    });
     DIRECTORY.set(server.local.clone());
     let mut config = server.config();
-    config.options("-c skep.output=hive");
+    config.options("-c skep.output=hive -c skep.distribute=always");
     let mut runner = Runner::new(|| {
         std::future::ready(Client::connect(&config).map(Connection).map_err(Failure))
     });
@@ -110,14 +117,32 @@ fn failures_in(file: &Path) -> Vec<String> {
         }
         Err(error) => return vec![error.to_string()],
     };
-    records
-        .filter_map(|record| runner.run(record).err())
-        .map(|error| error.display(false).to_string())
-        .collect()
+    let errors = records.filter_map(|record| runner.run(record).err());
+    let mut failures: Vec<_> = errors.map(|error| error.display(false).to_string()).collect();
+    let is_unforeseen = |line: &&str| {
+        line.split_once("runs on the coordinator: ")
+            .is_some_and(|(_, reason)| !STAYING.iter().any(|start| reason.starts_with(start)))
+    };
+    failures.extend(server.log().lines().filter(is_unforeseen).map(str::to_owned));
+    failures
 }
 
 #[test]
 fn sql_files() {
+    run_files(&[]);
+}
+
+#[test]
+fn sql_files_on_workers() {
+    let workers = Worker::trio();
+    run_files(&workers);
+    let server = Server::start_in(Arc::new(Sandbox::new()), |it| Worker::employ(&workers, it));
+    let least = if env::var("SLT").is_ok() { 0 } else { 200 };
+    let sql = format!("SELECT state, statements >= {least} FROM pg_stat_workers");
+    assert_eq!(server.connect().run(&sql), ["up t"; 3]);
+}
+
+fn run_files(workers: &[Worker]) {
     let pattern = format!(
         "{}/tests/sql/*{}*.slt",
         env!("CARGO_MANIFEST_DIR"),
@@ -132,7 +157,7 @@ fn sql_files() {
         for _ in 0..thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {
                 std::iter::from_fn(next)
-                    .map(|file| failures_in(file))
+                    .map(|file| failures_in(file, workers))
                     .for_each(|found| failures.lock().unwrap().extend(found))
             });
         }

@@ -7,6 +7,7 @@ mod script;
 mod serve;
 mod terminal;
 mod user;
+mod worker;
 
 use std::ffi::OsString;
 use std::future::Future;
@@ -48,6 +49,8 @@ struct Arguments {
 enum Command {
     /// Serve a warehouse over the PostgreSQL protocol
     Serve(serve::ServeArguments),
+    /// Run the large statements of a server that names this process in --workers
+    Worker(worker::WorkerArguments),
     /// Make a small warehouse, run a job on it, and keep serving it
     Demo(serve::ServeArguments),
     /// Add, list and remove users, and set their passwords
@@ -70,16 +73,27 @@ struct EngineArguments {
     /// The directory of the tables [default: ./warehouse]
     #[arg(long, value_name = "DIR")]
     warehouse: Option<PathBuf>,
+    #[command(flatten)]
+    capacity: Capacity,
+}
+
+/// How much of the machine a process takes.
+#[derive(Args)]
+struct Capacity {
     /// Memory for all queries together, such as 4GB; past it they spill [default: half the machine's]
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<Size>,
-    /// Worker threads [default: one per core]
+    /// Threads that run queries [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
 
-impl EngineArguments {
-    fn into_options(self, caller: Caller, settings: Settings) -> Result<ServiceOptions> {
+impl Capacity {
+    fn threads(&self) -> usize {
+        self.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+
+    fn memory_limit(&self) -> Result<usize> {
         let memory_limit = self.memory_limit.map_or_else(default_memory_limit, |size| size.0);
         if memory_limit < MIN_MEMORY_LIMIT {
             bail!(
@@ -87,13 +101,17 @@ impl EngineArguments {
                 "a memory limit of {memory_limit} bytes is too small; give a unit, as in 4GB"
             );
         }
+        Ok(memory_limit)
+    }
+}
+
+impl EngineArguments {
+    fn into_options(self, caller: Caller, settings: Settings) -> Result<ServiceOptions> {
         Ok(ServiceOptions {
             warehouse: self.warehouse.unwrap_or_else(|| DEFAULT_WAREHOUSE.into()),
-            threads: self
-                .threads
-                .or_else(|| thread::available_parallelism().ok())
-                .map_or(1, NonZeroUsize::get),
-            memory_limit,
+            threads: self.capacity.threads(),
+            memory_limit: self.capacity.memory_limit()?,
+            cluster: None,
             caller,
             settings,
         })
@@ -128,6 +146,7 @@ fn run(arguments: Arguments) -> Result<()> {
     match arguments.command {
         None => script::run(arguments.script),
         Some(Command::Serve(arguments)) => serve::run(arguments),
+        Some(Command::Worker(arguments)) => worker::run(arguments),
         Some(Command::Demo(arguments)) => demo::run(arguments),
         Some(Command::User(arguments)) => user::run(arguments),
         Some(Command::Backup { warehouse, target }) => {

@@ -8,7 +8,8 @@ use clap::Args;
 use tracing::Level;
 
 use super::log::Log;
-use super::{EngineArguments, environment, small_runtime, stop_signal};
+use super::{Capacity, EngineArguments, environment, small_runtime, stop_signal};
+use crate::cluster::{Cluster, Identity};
 use crate::config::Config;
 use crate::error::Result;
 use crate::session::{Caller, Service};
@@ -20,7 +21,7 @@ pub const PASSWORD_VARIABLE: &str = "SKEP_PASSWORD";
 
 #[derive(Args)]
 #[command(
-    after_help = "SKEP_PASSWORD sets the password of user skep. Without it, one is made and kept in the warehouse's .skep/password."
+    after_help = "SKEP_PASSWORD sets the password of user skep. Without it, one is made and kept in the warehouse's .skep/password. --workers needs SKEP_CLUSTER_SECRET."
 )]
 pub struct ServeArguments {
     #[command(flatten)]
@@ -37,6 +38,9 @@ pub struct ServeArguments {
     /// Let admins run programs on this machine with TRANSFORM
     #[arg(long)]
     allow_transform: bool,
+    /// Run large statements on these workers; a name may have several addresses
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    workers: Vec<String>,
     /// Serve /metrics and /health over HTTP at this address
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<String>,
@@ -62,21 +66,29 @@ pub fn start(arguments: ServeArguments, level: Level) -> Result<Started> {
     let log = Log::start(config.log_format, level)?;
     let engine = EngineArguments {
         warehouse: arguments.engine.warehouse.or(config.warehouse),
-        memory_limit: arguments.engine.memory_limit.or(config.memory_limit),
-        threads: arguments.engine.threads.or(config.threads),
+        capacity: Capacity {
+            memory_limit: arguments.engine.capacity.memory_limit.or(config.memory_limit),
+            threads: arguments.engine.capacity.threads.or(config.threads),
+        },
     };
     let caller = Caller::Connections {
         allow_local_files: [arguments.allow_local_files, config.allow_local_files].concat(),
         allow_transform: arguments.allow_transform || config.allow_transform,
     };
     // Before the service starts, or its first sweep would follow the old policy.
-    let options = engine.into_options(caller, settings)?;
+    let mut options = engine.into_options(caller, settings)?;
     if arguments.config.is_some() {
         let default = TrashPolicy::default();
         crate::warehouse::Warehouse::open(&options.warehouse)?.set_trash_policy(TrashPolicy {
             retention: config.trash.retention.map_or(default.retention, |time| time.0),
             max_bytes: config.trash.max_size.map_or(default.max_bytes, |size| size.0 as u64),
         })?;
+    }
+    let workers = if arguments.workers.is_empty() { config.workers } else { arguments.workers };
+    if !workers.is_empty() {
+        let identity = Identity::of(&super::worker::secret()?)?;
+        let patience = config.worker_timeout.map_or(Duration::from_secs(10), |time| time.0);
+        options.cluster = Some(Cluster::join(workers, identity, patience)?);
     }
     let service = Service::start(options)?;
     let options = ServerOptions {

@@ -48,11 +48,15 @@ impl Operator for CounterExec {
 ///
 /// Needs nothing, and keeps the partitions and their order.
 #[derive(Debug)]
-pub struct NumberExec;
+pub struct NumberExec {
+    /// Which of how many workers this is. Their partitions are numbered in turn.
+    pub worker: usize,
+    pub workers: usize,
+}
 
 impl Operator for NumberExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        let mut numbers = (run.partition as u64) << PLACE_BITS..;
+        let mut numbers = ((run.partition * self.workers + self.worker) as u64) << PLACE_BITS..;
         let numbered = run.read()?.map(move |batch| {
             let batch = batch?;
             let numbers = UInt64Array::from_iter_values(numbers.by_ref().take(batch.num_rows()));

@@ -21,7 +21,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::operator::{Barrier, politely};
-use super::scan::PLACE_BITS;
+use super::scan::{PLACE_BITS, split_of};
 use super::{Batches, Operator, Run, Scan, with_column};
 use crate::error::Result;
 use crate::formats;
@@ -37,7 +37,7 @@ pub struct FetchExec {
     next_split: AtomicUsize,
 }
 
-/// The rows that one input partition asked for, by split.
+/// The rows that one input partition asked for, by the number of their split.
 struct Wanted {
     splits: Mutex<Vec<Vec<u64>>>,
     memory: MemoryReservation,
@@ -52,7 +52,7 @@ impl FetchExec {
     fn fetch(&self, split: usize, wanted: &[Wanted], run: &Run) -> Result<formats::Batches> {
         let mut rows = Vec::new();
         for wanted in wanted {
-            let part = std::mem::take(&mut wanted.splits.lock()[split]);
+            let part = std::mem::take(&mut wanted.splits.lock()[self.scan.splits[split].number]);
             wanted.memory.shrink(size_of_val(&*part));
             rows.extend(part);
         }
@@ -76,8 +76,9 @@ impl FetchExec {
 impl Operator for FetchExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (splits, collector, this) = (self.scan.splits.len(), run.clone(), self.clone());
+        let numbers = self.scan.splits.last().map_or(0, |split| split.number + 1);
         let work = async move {
-            collector.consume_all(|run, batches| collect(run, batches, splits)).await
+            collector.consume_all(|run, batches| collect(run, batches, numbers)).await
         };
         Ok(self.wanted.then(run.ending(), work, move |wanted| {
             let fetches = std::iter::from_fn(move || {
@@ -98,7 +99,7 @@ async fn collect(run: Run, mut batches: Batches, splits: usize) -> Result<Wanted
         let [positions, ranks] =
             [0, 1].map(|column| batch.column(column).as_primitive::<UInt64Type>().values());
         for (position, rank) in positions.iter().zip(ranks) {
-            splits[(position >> PLACE_BITS) as usize].push(position << RANK_BITS | rank);
+            splits[split_of(*position)].push(position << RANK_BITS | rank);
         }
     }
     Ok(Wanted { splits: Mutex::new(splits), memory })

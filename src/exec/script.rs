@@ -28,6 +28,8 @@ use crate::settings::Settings;
 use crate::types::{Column, Type};
 use crate::{bail, error};
 
+/// The setting that says where programs run, if ADD FILE has given them files.
+pub const TRANSFORM_DIRECTORY: &str = "skep.transform.directory";
 /// The only variables that a program inherits. Any other may be a secret.
 const INHERITED: [&str; 8] =
     ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH"];
@@ -70,7 +72,7 @@ impl ScriptExec {
         settings: &Settings,
     ) -> Result<Self> {
         let (zone, directory) =
-            (settings.time_zone(), settings.get("skep.transform.directory").map(PathBuf::from));
+            (settings.time_zone(), settings.get(TRANSFORM_DIRECTORY).map(PathBuf::from));
         let delimiters =
             |storage: &Storage| match Format::of(storage, &Properties::new())?.as_text() {
                 Some(text) => Ok(Delimiters::clone(&text.delimiters)),

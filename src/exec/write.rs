@@ -3,8 +3,8 @@
 //! Needs no partitioning: threads share the files, so DISTRIBUTE BY costs no exchange. Rows reach
 //! a file in the order in which they arrive, so sorted input must be one partition.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use std::sync::Arc;
 
@@ -36,6 +36,8 @@ pub struct WrittenFile {
     /// The dynamic partition values, as Hive prints them.
     pub partition: Vec<Option<String>>,
     pub path: Location,
+    /// Its reducer or bucket, or else its place among the files of its partition.
+    pub number: u32,
     /// The name that Hive would give it, such as `000003_0`.
     pub name: String,
     pub rows: u64,
@@ -65,7 +67,7 @@ impl WrittenFile {
 }
 
 /// Where one INSERT's files go, and what they hold.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileTarget {
     pub number: usize,
     pub directory: Location,
@@ -76,7 +78,7 @@ pub struct FileTarget {
 }
 
 /// The input columns that go into the files.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Rows {
     Columns(Vec<usize>),
     /// Already encoded, for a text table.
@@ -101,11 +103,25 @@ pub enum Placement {
     },
 }
 
+/// How much of a target one operator writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Whole,
+    /// The rows of one of so many workers, and no empty files.
+    Share {
+        worker: u32,
+        workers: u32,
+    },
+    /// The empty files. Its input is what the shares have returned, which it passes on.
+    Rest,
+}
+
 pub struct WriteExec {
     target: FileTarget,
     rows: Rows,
     dynamic_keys: Vec<(usize, Type)>,
     placement: Placement,
+    role: Role,
     files: Mutex<BTreeMap<FileKey, Arc<Mutex<OpenWriter>>>>,
 }
 
@@ -129,8 +145,9 @@ impl WriteExec {
         rows: Rows,
         dynamic_keys: Vec<(usize, Type)>,
         placement: Placement,
+        role: Role,
     ) -> Self {
-        Self { target, rows, dynamic_keys, placement, files: Mutex::default() }
+        Self { target, rows, dynamic_keys, placement, role, files: Mutex::default() }
     }
 
     fn file(&self, key: FileKey, run: &Run) -> Result<Arc<Mutex<OpenWriter>>> {
@@ -167,10 +184,11 @@ impl WriteExec {
         Ok(())
     }
 
-    /// Makes the empty files that Hive would leave.
-    fn add_empty_files(&self, run: &Run) -> Result<()> {
-        let mut partitions: Vec<_> =
-            self.files.lock().keys().map(|(values, _)| values.clone()).collect();
+    /// Makes the empty files that Hive would leave, beside this operator's and the `others`.
+    fn add_empty_files(&self, others: &[WrittenFile], run: &Run) -> Result<()> {
+        let others = others.iter().map(|file| (file.partition.clone(), file.number));
+        let present: BTreeSet<FileKey> = self.files.lock().keys().cloned().chain(others).collect();
+        let mut partitions: Vec<_> = present.iter().map(|(values, _)| values.clone()).collect();
         partitions.dedup();
         let no_rows = partitions.is_empty();
         if no_rows && self.target.keep_empty && self.dynamic_keys.is_empty() {
@@ -185,14 +203,17 @@ impl WriteExec {
             }
             _ => u32::from(no_rows),
         };
-        for (values, number) in itertools::iproduct!(partitions, 0..count) {
-            self.file((values, number), run)?;
+        for key in itertools::iproduct!(partitions, 0..count).filter(|key| !present.contains(key)) {
+            self.file(key, run)?;
         }
         Ok(())
     }
 
-    fn finish(&self, run: &Run) -> Result<RecordBatch> {
-        self.add_empty_files(run)?;
+    /// `written` has the files of the shares.
+    fn finish(&self, mut written: Vec<WrittenFile>, run: &Run) -> Result<RecordBatch> {
+        if !matches!(self.role, Role::Share { .. }) {
+            self.add_empty_files(&written, run)?;
+        }
         // The disk starts on every file before any is waited for.
         let mut closed = Vec::new();
         for (key, file) in std::mem::take(&mut *self.files.lock()) {
@@ -205,22 +226,19 @@ impl WriteExec {
             output.start_sync()?;
             closed.push((key, file.rows, output));
         }
+        for ((partition, number), rows, output) in closed {
+            let ((path, bytes), target, name) = (output.sync()?, self.target.number, String::new());
+            written.push(WrittenFile { target, partition, path, number, name, rows, bytes });
+        }
+        written.sort_by(|a, b| (&a.partition, a.number).cmp(&(&b.partition, b.number)));
         let extension = self.target.format.extension(&self.target.request);
-        let mut written = Vec::new();
-        for (serial, ((partition, number), rows, output)) in closed.into_iter().enumerate() {
-            let by_thread =
-                matches!(self.placement, Placement::Free) && self.dynamic_keys.is_empty();
-            let name =
-                format!("{:06}_0{extension}", if by_thread { serial } else { number as usize });
-            let (path, bytes) = output.sync()?;
-            written.push(WrittenFile {
-                target: self.target.number,
-                partition,
-                path,
-                name,
-                rows,
-                bytes,
-            });
+        for files in written.chunk_by_mut(|one, other| one.partition == other.partition) {
+            for (serial, file) in (0..).zip(files) {
+                if matches!(self.placement, Placement::Free) {
+                    file.number = serial;
+                }
+                file.name = format!("{:06}_0{extension}", file.number);
+            }
         }
         WrittenFile::to_batch(&written)
     }
@@ -235,8 +253,16 @@ impl std::fmt::Debug for WriteExec {
 impl Operator for WriteExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let written = async move {
-            run.consume_all(|run, batches| self.clone().write_partition(run, batches)).await?;
-            joined(SpawnedTask::spawn_blocking(move || self.finish(&run))).await
+            let mut shares = Vec::new();
+            if self.role == Role::Rest {
+                let reports = run.consume_all(|_, batches| batches.try_collect::<Vec<_>>()).await?;
+                for batch in reports.iter().flatten() {
+                    shares.extend(WrittenFile::from_batch(batch)?);
+                }
+            } else {
+                run.consume_all(|run, batches| self.clone().write_partition(run, batches)).await?;
+            }
+            joined(SpawnedTask::spawn_blocking(move || self.finish(shares, &run))).await
         };
         Ok(written.into_stream().boxed())
     }
@@ -280,9 +306,14 @@ impl<'a> Router<'a> {
             Placement::Dealt(count) => {
                 let turns = self.dealt..self.dealt + rows as u64;
                 self.dealt = turns.end;
-                Arc::new(Int32Array::from_iter_values(
-                    turns.map(|turn| (turn % u64::from(count)) as i32),
-                ))
+                // Each worker has every so manyth file to itself.
+                let (first, stride) = match exec.role {
+                    Role::Share { worker, workers } => (worker, workers),
+                    Role::Whole | Role::Rest => (0, 1),
+                };
+                let own = u64::from((count - first).div_ceil(stride));
+                let file = |turn: u64| (first + (turn % own) as u32 * stride).cast_signed();
+                Arc::new(Int32Array::from_iter_values(turns.map(file)))
             }
             Placement::Reducer { column, .. } | Placement::Bucket { column, .. } => {
                 batch.column(column).clone()

@@ -80,6 +80,7 @@ impl Catalog {
             (PG_CATALOG, "pg_shdescription") => relations::database_descriptions(self.objects()?),
             (PG_CATALOG, "pg_stat_activity" | "pg_stat_progress_query") => server::activity(self)?,
             (PG_CATALOG, "pg_stat_user_tables") => relations::statistics(self.objects()?),
+            (PG_CATALOG, "pg_stat_workers") => server::workers(self),
             (PG_CATALOG, "pg_tables") => relations::listing(self.objects()?, false),
             (PG_CATALOG, "pg_type") => data_types::types(),
             (PG_CATALOG, "pg_user") => server::roles(self)?,

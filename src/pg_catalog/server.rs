@@ -1,10 +1,11 @@
-//! The tables that describe the server: its users, settings and sessions.
+//! The tables that describe the server: its users, settings, sessions and workers.
 
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 
 use super::{Catalog, Contents};
 use crate::bail;
+use crate::cluster::{Description, Member};
 use crate::error::Result;
 use crate::settings::{PARAMETERS, Settings, Values};
 use crate::users::{Role, User};
@@ -17,6 +18,8 @@ pub trait Server: Send + Sync {
     fn users(&self) -> Result<Vec<User>>;
 
     fn activity(&self) -> Vec<Activity>;
+
+    fn workers(&self) -> Vec<Member>;
 
     /// Ends a session's running statement, or with `terminate` the session.
     fn interrupt(&self, pid: i32, terminate: bool);
@@ -118,4 +121,23 @@ pub(super) fn activity(catalog: &Catalog) -> Result<Contents> {
         .maybe("bytes_total", progress(1))
         .maybe("rows_read", progress(2))
         .finish())
+}
+
+/// What a worker is doing is known only while it answers.
+pub(super) fn workers(catalog: &Catalog) -> Contents {
+    let fact = |read: fn(&Description) -> usize| {
+        move |it: &Member| Some(read(it.description.as_ref()?) as i64)
+    };
+    let live = |read| move |it: &Member| fact(read)(it).filter(|_| it.state.reason().is_none());
+    Contents::of(&catalog.viewer.server.workers())
+        .with("address", |it| it.address.to_string())
+        .with("state", |it| it.state.name())
+        .maybe("reason", |it| it.state.reason())
+        .maybe("version", |it| Some(&it.description.as_ref()?.version))
+        .maybe("threads", fact(|it| it.threads))
+        .maybe("memory_limit", fact(|it| it.memory_limit))
+        .maybe("memory_used", live(|it| it.memory_used))
+        .maybe("running", live(|it| it.running))
+        .maybe("statements", fact(|it| it.statements))
+        .finish()
 }

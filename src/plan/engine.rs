@@ -1,27 +1,23 @@
-//! The engine that all statements share, and one planned statement.
+//! The engine that all statements share.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use datafusion::execution::TaskContext;
 use datafusion::execution::config::SessionConfig;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::StreamExt;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 
-use super::build::{Step, build};
-use super::explain::Stages;
+use super::Job;
 use super::lower::lower;
-use crate::error;
+use crate::cluster::{Cluster, Member};
 use crate::error::Result;
-use crate::exec::{Progress, Tracker, holds_rows};
+use crate::exec::Tracker;
 use crate::settings::Settings;
 
 /// DataFusion's sort opens every spill file at once unless it is given a limit.
@@ -31,6 +27,7 @@ const SPILL_MERGE_FAN_IN: usize = 16;
 pub struct Engine {
     threads: usize,
     context: Arc<TaskContext>,
+    cluster: Option<Arc<Cluster>>,
 }
 
 /// What planning one statement needs to know.
@@ -39,19 +36,8 @@ pub(super) struct Environment {
     pub threads: usize,
     pub settings: Arc<Settings>,
     pub tracker: Arc<Tracker>,
-    context: Arc<TaskContext>,
-}
-
-/// A planned statement. It can run once.
-#[derive(Clone, Debug)]
-pub struct Job(Arc<Planned>);
-
-#[derive(Debug)]
-struct Planned {
-    /// The shared plans, then the statement.
-    steps: Vec<Step>,
-    avoided: Vec<String>,
-    environment: Environment,
+    pub cluster: Option<Arc<Cluster>>,
+    pub context: Arc<TaskContext>,
 }
 
 impl Engine {
@@ -76,13 +62,31 @@ impl Engine {
         let mut config = SessionConfig::new().with_target_partitions(threads);
         let reserved = &mut config.options_mut().execution.sort_spill_reservation_bytes;
         *reserved = (*reserved).min(memory_limit / threads / 16);
-        Ok(Self { threads, context: task_context(config, runtime) })
+        Ok(Self { threads, context: task_context(config, runtime), cluster: None })
+    }
+
+    /// Sends large statements to the workers of `cluster`.
+    #[must_use]
+    pub fn coordinating(self, cluster: Option<Arc<Cluster>>) -> Self {
+        Self { cluster, ..self }
     }
 
     /// Optimises `plan` and lists its files, so it may block.
     pub fn plan(&self, plan: LogicalPlan, settings: &Arc<Settings>) -> Result<Job> {
-        let (settings, context) = (settings.clone(), self.context.clone());
-        Environment { threads: self.threads, settings, tracker: Arc::default(), context }.plan(plan)
+        self.environment(Arc::clone(settings)).plan(plan)
+    }
+
+    pub fn workers(&self) -> Vec<Member> {
+        self.cluster.as_deref().map(Cluster::members).unwrap_or_default()
+    }
+
+    pub(super) fn environment(&self, settings: Arc<Settings>) -> Environment {
+        let Self { threads, context, cluster } = self.clone();
+        Environment { threads, settings, tracker: Arc::default(), cluster, context }
+    }
+
+    pub(super) fn runtime(&self) -> Arc<RuntimeEnv> {
+        self.context.runtime_env()
     }
 }
 
@@ -101,14 +105,19 @@ fn task_context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<TaskCont
 
 impl Environment {
     pub fn plan(&self, plan: LogicalPlan) -> Result<Job> {
-        let names = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
-        let mut statement = lower(plan, self)?;
-        let avoided = std::mem::take(&mut statement.avoided);
-        Ok(Job(Arc::new(Planned {
-            steps: build(statement, names, self)?,
-            avoided,
-            environment: self.clone(),
-        })))
+        Job::new(lower(plan, self)?, self.clone())
+    }
+
+    /// For a statement that runs here, whose subqueries must too.
+    pub fn on_this_machine(&self) -> Self {
+        Self { cluster: None, ..self.clone() }
+    }
+
+    /// What a statement's operators run in, and the token that stops them.
+    pub fn context_of_one_run(&self) -> (Arc<TaskContext>, CancellationToken) {
+        let ending = CancellationToken::new();
+        let config = self.context.session_config().clone().with_extension(Arc::new(ending.clone()));
+        (task_context(config, self.context.runtime_env()), ending)
     }
 
     pub fn untracked(&self) -> Self {
@@ -118,43 +127,5 @@ impl Environment {
     /// `SET skep.rules=off` makes every statement take the plain way, to compare results with.
     pub fn rules_are_on(&self) -> bool {
         self.settings.flag("skep.rules", true)
-    }
-}
-
-impl Job {
-    /// Starts the statement. Dropping the stream cancels it.
-    pub fn stream(&self) -> Result<SendableRecordBatchStream> {
-        let root = self.0.steps.last().ok_or_else(|| error!(Internal, "a plan has no steps"))?;
-        let (ending, shared) = (CancellationToken::new(), &self.0.environment.context);
-        let config = shared.session_config().clone().with_extension(Arc::new(ending.clone()));
-        let guard = ending.drop_guard();
-        let batches =
-            execute_stream(root.exec.clone(), task_context(config, shared.runtime_env()))?;
-        let schema = batches.schema();
-        let guarded = batches.inspect(move |_| _ = guard.token());
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, guarded)))
-    }
-
-    /// The plan in words. With `analyze`, after the stream has ended, it adds what each step did.
-    pub fn explain(&self, analyze: bool) -> Vec<String> {
-        Stages::new(&self.0.steps).explain(&self.0.avoided, analyze)
-    }
-
-    /// A line for each stage.
-    pub fn stages(&self) -> Vec<String> {
-        Stages::new(&self.0.steps).headings()
-    }
-
-    /// Whether its memory grows with its input. A plan that only passes rows along needs little.
-    pub fn holds_rows(&self) -> bool {
-        self.0.steps.iter().flat_map(Step::all).any(|step| holds_rows(&step.exec))
-    }
-
-    pub fn progress(&self) -> Progress {
-        self.0.environment.tracker.progress()
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        self.0.environment.tracker.report.unparsed().iter().map(ToString::to_string).collect()
     }
 }

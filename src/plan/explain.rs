@@ -3,16 +3,21 @@
 use std::fmt::{self, Display, Write};
 
 use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::metrics::{MetricValue, MetricsSet};
+use datafusion::physical_plan::metrics::MetricValue;
 use itertools::Itertools;
 
-use super::build::{Boundary, Step};
+use super::build::{Boundary, Link, Step};
 use super::tree::Key;
+use crate::cluster::Measurement;
 
 /// How much of an expression is shown.
 const EXPRESSION_BYTES: usize = 200;
 
-pub struct Stages<'a>(Vec<Stage<'a>>);
+pub struct Stages<'a> {
+    all: Vec<Stage<'a>>,
+    /// How many workers the statement has, if it runs on any.
+    workers: Option<usize>,
+}
 
 /// Steps that rows pass through without an exchange.
 struct Stage<'a> {
@@ -22,11 +27,11 @@ struct Stage<'a> {
 }
 
 impl<'a> Stages<'a> {
-    pub fn new(roots: &'a [Step]) -> Self {
-        let mut stages = Self(Vec::new());
+    pub fn new(roots: &'a [Step], workers: Option<usize>) -> Self {
+        let mut stages = Self { all: Vec::new(), workers };
         for root in roots {
             let last = stages.open_stage(root);
-            stages.0.push(last);
+            stages.all.push(last);
         }
         stages
     }
@@ -43,8 +48,8 @@ impl<'a> Stages<'a> {
             } else if before.steps.iter().all(|step| step.text.is_none()) {
                 stage.after.extend(before.after);
             } else {
-                self.0.push(before);
-                stage.after.push(self.0.len());
+                self.all.push(before);
+                stage.after.push(self.all.len());
             }
         }
         stage.steps.push(step);
@@ -54,54 +59,77 @@ impl<'a> Stages<'a> {
     pub fn headings(&self) -> Vec<String> {
         let heading = |(number, stage): (usize, &Stage<'_>)| {
             let first = stage.steps[0];
+            let workers = self.workers.map(|workers| first.tasks(workers));
+            let place =
+                workers.map(|it| format!(" on {}", count(it, "worker"))).unwrap_or_default();
             let tasks = count(
-                first.partitions(),
+                first.partitions() * workers.unwrap_or(1),
                 if first.boundary == Boundary::Mappers { "mapper" } else { "reducer" },
             );
             let after =
                 stage.after.iter().sorted().map(|number| format!("Stage-{number}")).join(" and ");
             format!(
-                "Stage-{}: {tasks}{}{after}",
+                "Stage-{}: {tasks}{place}{}{after}",
                 number + 1,
                 if after.is_empty() { "" } else { ", after " }
             )
         };
-        self.0.iter().enumerate().map(heading).collect()
+        self.all.iter().enumerate().map(heading).collect()
     }
 
-    pub fn explain(&self, avoided: &[String], analyze: bool) -> Vec<String> {
-        let mut lines = Vec::new();
-        for (heading, stage) in self.headings().into_iter().zip(&self.0) {
+    /// What each step that EXPLAIN shows has done in this process.
+    pub fn measure(&self) -> Vec<Measurement> {
+        self.all.iter().flat_map(Stage::shown).map(|(step, _)| measure(step)).collect()
+    }
+
+    pub fn explain(&self, avoided: &[String], measured: Option<&[Measurement]>) -> Vec<String> {
+        let (mut lines, mut measurements) = (Vec::new(), measured.into_iter().flatten());
+        for (heading, stage) in self.headings().into_iter().zip(&self.all) {
             lines.push(heading);
-            for (step, text) in
-                stage.steps.iter().filter_map(|step| Some((step, step.text.as_ref()?)))
-            {
-                let measured =
-                    step.exec.metrics().filter(|_| analyze).map(|metrics| measurements(&metrics));
-                lines.push(format!("  {}{}", readable(text), measured.unwrap_or_default()));
+            for (_, text) in stage.shown() {
+                let figures = measurements.next().map(figures).unwrap_or_default();
+                lines.push(format!("  {}{figures}", readable(text)));
             }
         }
         lines.extend(avoided.iter().map(|what| format!("Sort avoided: {}", readable(what))));
+        if let Some(measured) = measured.filter(|_| self.workers.is_some()) {
+            let shuffled: usize = measured.iter().filter_map(|step| step.shuffled_bytes).sum();
+            lines.push(format!("Shuffled between workers: {}", bytes(shuffled as u64)));
+        }
         lines
     }
 }
 
-/// Rows out, the time from the step's start to its end, and what it spilled.
-fn measurements(metrics: &MetricsSet) -> String {
+impl Stage<'_> {
+    fn shown(&self) -> impl Iterator<Item = (&Step, &str)> {
+        self.steps.iter().filter_map(|step| Some((*step, step.text.as_deref()?)))
+    }
+}
+
+/// Rows out, the time from the step's start to its end, and what it spilled and shuffled.
+fn measure(step: &Step) -> Measurement {
+    let metrics = step.exec.metrics().unwrap_or_default();
     let times = metrics.iter().filter_map(|metric| match metric.value() {
         MetricValue::StartTimestamp(time) | MetricValue::EndTimestamp(time) => time.value(),
         _ => None,
     });
-    let elapsed = times
-        .minmax()
-        .into_option()
-        .map(|(start, end)| (end - start).as_seconds_f64())
-        .unwrap_or_default();
-    let spilled = bytes(metrics.spilled_bytes().unwrap_or(0) as u64);
-    format!(
-        " [rows: {}, time: {elapsed:.3} s, spill: {spilled}]",
-        metrics.output_rows().unwrap_or(0)
-    )
+    let span = times.minmax().into_option();
+    Measurement {
+        rows: metrics.output_rows().unwrap_or(0),
+        seconds: span.map(|(start, end)| (end - start).as_seconds_f64()).unwrap_or_default(),
+        spilled_bytes: metrics.spilled_bytes().unwrap_or(0),
+        shuffled_bytes: match &step.link {
+            Link::Exchange(exchange) => Some(exchange.bytes_received()),
+            Link::None | Link::Shared(_) => None,
+        },
+    }
+}
+
+fn figures(step: &Measurement) -> String {
+    let Measurement { rows, seconds, spilled_bytes, shuffled_bytes } = *step;
+    let shuffled = shuffled_bytes.map(|it| format!(", shuffled: {}", bytes(it as u64)));
+    let (spilled, shuffled) = (bytes(spilled_bytes as u64), shuffled.unwrap_or_default());
+    format!(" [rows: {rows}, time: {seconds:.3} s, spill: {spilled}{shuffled}]")
 }
 
 /// Takes the numbers out of generated names such as `id#12`.

@@ -11,36 +11,45 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::build::physical;
 use super::engine::Environment;
+use super::explain::{self, count};
 use super::nodes::{Sample, TableRead};
 use super::tree::Name;
 use crate::error::Result;
 use crate::exec::{Part, ScanOutput, Split, batch_of};
 use crate::formats::{AVRO_SCHEMA, Bucketing, DataFile, Format};
 use crate::types::{Column, Type, cast, hive_hash};
-use crate::warehouse::{DEFAULT_PARTITION, Partition, Table};
+use crate::warehouse::{DEFAULT_PARTITION, Partition, Table, partition_name};
 
 /// Less than this is not worth another thread.
 const BYTES_PER_THREAD: u64 = 1 << 20;
 const SPLIT_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=32 << 20;
+/// How many partitions EXPLAIN names.
+const PARTITIONS_SHOWN: usize = 3;
 
-#[derive(Debug)]
+/// A worker is sent all of this, but only its own splits.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listing {
-    pub table: Arc<Table>,
+    pub table_name: String,
     pub columns: Arc<[Column]>,
-    /// The partitions that are left after pruning.
-    pub partitions: Vec<Arc<Partition>>,
+    pub partition_keys: Vec<Column>,
+    /// For each partition key, whether it has one value in the partitions that are left.
+    pub is_constant: Vec<bool>,
+    #[serde(skip)]
     pub splits: Arc<[Split]>,
     pub bytes: u64,
     /// How many threads the splits can keep busy.
     pub threads: usize,
     pub rows_per_split: Option<usize>,
-    /// Whether some files were skipped because their bucket cannot match.
-    pub pruned_buckets: bool,
+    /// Whether a second pass can go straight to the rows that it wants.
+    pub is_rereadable: bool,
     /// How the files are divided, if they all are alike and can be trusted to be.
     pub bucketing: Option<Bucketing>,
+    /// The partitions and files, for EXPLAIN.
+    pub description: String,
 }
 
 impl Listing {
@@ -93,27 +102,51 @@ impl Listing {
         }
         let files = pruner.files(files, &keys, on_files)?;
 
+        let is_constant = |key| partitions.iter().map(|it| &it.values[key]).all_equal();
         let mut listing = Self {
-            table: table.clone(),
+            table_name: table.qualified_name(),
             columns: table.columns.as_slice().into(),
-            partitions,
+            partition_keys: table.partition_keys.clone(),
+            is_constant: (0..keys.len()).map(is_constant).collect(),
             splits: Arc::default(),
             bytes: 0,
             threads: 1,
             rows_per_split: None,
-            pruned_buckets,
+            is_rereadable: false,
             bucketing,
+            description: String::new(),
         };
-        listing.split(files, &keys, read.sample, environment)?;
+        listing.split(read, &partitions, files, &keys, environment)?;
+        listing.description = listing.describe(&partitions, pruned_buckets);
         Ok(listing)
+    }
+
+    fn describe(&self, partitions: &[Arc<Partition>], pruned_buckets: bool) -> String {
+        let mut facts = Vec::new();
+        if !self.partition_keys.is_empty() {
+            let names =
+                partitions.iter().map(|it| partition_name(&self.partition_keys, &it.values));
+            let more = (partitions.len() > PARTITIONS_SHOWN).then(|| "...".to_owned());
+            let names = names.take(PARTITIONS_SHOWN).chain(more).join(", ");
+            let names = if names.is_empty() { names } else { format!(" ({names})") };
+            facts.push(format!("{}{names}", count(partitions.len(), "partition")));
+        }
+        facts.extend(pruned_buckets.then(|| "only the buckets that can match".to_owned()));
+        let files = self.splits.iter().filter(|split| split.range.start == 0).count();
+        let formats =
+            self.splits.iter().map(|split| split.part.format.name()).dedup().unique().join(" and ");
+        facts.push(count(files, format!("{formats} file").trim_start()));
+        facts.push(explain::bytes(self.bytes));
+        facts.join(", ")
     }
 
     /// `files` come with the number of their partition, whose values are that row of `keys`.
     fn split(
         &mut self,
+        read: &TableRead,
+        partitions: &[Arc<Partition>],
         files: Vec<(usize, DataFile)>,
         keys: &[ArrayRef],
-        sample: Option<Sample>,
         environment: &Environment,
     ) -> Result<()> {
         let total: u64 = files.iter().map(|(_, file)| file.size).sum();
@@ -126,7 +159,7 @@ impl Listing {
             .unwrap_or(even);
         // As in Hive, a sample by size is whole splits.
         let mut wanted = u64::MAX;
-        match sample {
+        match read.sample {
             Some(Sample::Rows(rows)) => {
                 (self.rows_per_split, size) = (usize::try_from(rows).ok(), u64::MAX)
             }
@@ -139,12 +172,12 @@ impl Listing {
         let mut layouts = HashMap::new();
         let mut splits = Vec::new();
         for (number, files) in &files.into_iter().chunk_by(|(number, _)| *number) {
-            let layout = &self.partitions[number].layout;
+            let layout = &partitions[number].layout;
             let (format, columns) = match layouts.get(&Arc::as_ptr(layout)) {
                 Some(known) => known,
                 None => &*layouts
                     .entry(Arc::as_ptr(layout))
-                    .or_insert(self.format_of(&self.partitions[number])?),
+                    .or_insert(self.format_of(&read.table, &partitions[number])?),
             };
             let values =
                 keys.iter().map(|key| ScalarValue::try_from_array(key, number)).try_collect()?;
@@ -159,21 +192,23 @@ impl Listing {
                     if self.bytes < wanted {
                         let range = start..file.size.min(start + step);
                         self.bytes += range.end - start;
-                        splits.push(Split { file: file.clone(), range, part: part.clone() });
+                        let (number, file, part) = (splits.len(), file.clone(), part.clone());
+                        splits.push(Split { number, file, range, part });
                     }
                 }
             }
         }
         self.threads =
             (self.bytes.div_ceil(size.min(BYTES_PER_THREAD)) as usize).min(splits.len()).max(1);
+        self.is_rereadable = splits.iter().all(|it| it.part.format.is_splittable(&it.file));
         self.splits = splits.into();
         Ok(())
     }
 
-    fn format_of(&self, partition: &Partition) -> Result<(Format, Arc<[Column]>)> {
+    fn format_of(&self, table: &Table, partition: &Partition) -> Result<(Format, Arc<[Column]>)> {
         // A partition of an Avro table is read by the table's current schema.
-        let mut properties = Cow::Borrowed(&self.table.properties);
-        if let Some(schema) = self.table.storage.properties.get(AVRO_SCHEMA) {
+        let mut properties = Cow::Borrowed(&table.properties);
+        if let Some(schema) = table.storage.properties.get(AVRO_SCHEMA) {
             properties.to_mut().entry(AVRO_SCHEMA.to_owned()).or_insert_with(|| schema.clone());
         }
         let format = Format::of(&partition.storage, &properties)?;
@@ -193,7 +228,7 @@ impl Listing {
                 self.bucketing.as_ref().map_or(1, |bucketing| bucketing.count as usize)
             ];
         for (number, split) in self.splits.iter().enumerate() {
-            buckets[bucket_of(&split.file).unwrap_or(0) as usize].push(number);
+            buckets[bucket_of_split(split)].push(number);
         }
         buckets
     }
@@ -204,11 +239,6 @@ impl Listing {
             .filter(|split| split.range.start == 0)
             .map(|split| bucket_of(&split.file))
             .all_unique()
-    }
-
-    /// Whether a second pass can go straight to the rows that it wants.
-    pub fn is_rereadable(&self) -> bool {
-        self.splits.iter().all(|split| split.part.format.is_splittable(&split.file))
     }
 }
 
@@ -370,6 +400,10 @@ fn literals_for(name: &str, condition: &Expr) -> Option<Vec<ScalarValue>> {
         }
         _ => None,
     }
+}
+
+pub fn bucket_of_split(split: &Split) -> usize {
+    bucket_of(&split.file).unwrap_or(0) as usize
 }
 
 /// The number that a bucket file's name starts with.

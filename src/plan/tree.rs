@@ -6,26 +6,30 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field};
-use datafusion::common::{JoinType, NullEquality, UnnestOptions};
+use arrow::datatypes::DataType;
+use datafusion::common::{JoinType, NullEquality, NullHandling};
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use serde::{Deserialize, Serialize};
 
+use super::assignment::FlatTree;
 use super::listing::Listing;
 use super::nodes::Runs;
-use crate::exec::{FileTarget, JoinMethod, KeySet, Ranking, ScanOutput, Script};
+use crate::exec::{FileTarget, JoinMethod, Ranking, ScanOutput, Script};
 use crate::formats::text::Encoder;
-use crate::types::Column;
+use crate::types::{Column, Type, portable};
 
 pub type Name = String;
 pub type Names = BTreeSet<Name>;
 pub type Definition = (Name, Expr);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Key {
     pub name: Name,
+    #[serde(with = "portable")]
     pub options: SortOptions,
 }
 
@@ -35,22 +39,24 @@ impl Key {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "FlatTree", try_from = "FlatTree")]
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<Node>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
     Scan(TableScan),
-    Rows(RecordBatch),
+    Rows(#[serde(with = "portable")] RecordBatch),
     Replay(Replay),
-    Compute(Vec<Definition>),
-    Filter(Expr),
+    Compute(#[serde(with = "portable")] Vec<Definition>),
+    Filter(#[serde(with = "portable")] Expr),
     Aggregate(Aggregate),
     Window {
         frame: Frame,
+        #[serde(with = "portable")]
         calls: Vec<Definition>,
     },
     FirstRows(FirstRows),
@@ -83,7 +89,8 @@ pub enum Op {
     Unnest {
         lists: Vec<Name>,
         structs: Vec<(Name, Vec<Name>)>,
-        options: UnnestOptions,
+        #[serde(with = "NullsOfUnnest")]
+        nulls: NullHandling,
     },
     /// Adds a position to rows that have none.
     Number(Name),
@@ -98,20 +105,25 @@ pub enum Op {
         reducer: Option<Name>,
         sort: Vec<Key>,
     },
+    #[serde(skip)]
     Apply(Apply),
     Write(Write),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableScan {
     pub listing: Arc<Listing>,
     pub columns: Vec<(Name, ScanOutput)>,
     /// Conditions on data columns, which the scan applies.
+    #[serde(with = "portable")]
     pub conditions: Vec<Expr>,
     /// For some columns, the values that a join above can match.
-    pub key_sets: Vec<(Name, Arc<KeySet>)>,
+    pub key_sets: Vec<(Name, KeySetId)>,
     /// Whether each bucket is a partition of its own.
     pub by_bucket: bool,
+    /// Whether the workers each read some of the splits. Otherwise one reads all.
+    pub is_spread: bool,
+    #[serde(skip)]
     pub statistics: Option<Arc<Statistics>>,
 }
 
@@ -124,26 +136,51 @@ pub struct Statistics {
     pub distinct: HashMap<Name, f64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replay {
     pub shared: usize,
-    /// Each column, with its name in that plan.
-    pub columns: Vec<(Field, Name)>,
-    pub threads: usize,
+    pub columns: Vec<ReplayedColumn>,
+    /// Whether that plan runs on several threads.
+    pub is_parallel: bool,
+    /// Whether each worker holds some of its rows. Otherwise one holds all.
+    pub is_spread: bool,
+    #[serde(skip)]
     pub rows: f64,
     pub bytes: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReplayedColumn {
+    pub name: Name,
+    #[serde(with = "portable")]
+    pub data_type: DataType,
+    /// Its name in the shared plan.
+    pub source: Name,
+}
+
+/// Names the set that a join fills and scans read. Each process has a set of its own for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct KeySetId(u64);
+
+impl KeySetId {
+    pub fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Aggregate {
+    #[serde(with = "portable")]
     pub groups: Vec<Definition>,
     /// For each grouping set, which groups it leaves out; and the name of the set's id.
     pub sets: Option<(Vec<Vec<bool>>, Name)>,
+    #[serde(with = "portable")]
     pub calls: Vec<Definition>,
 }
 
 /// PARTITION BY and ORDER BY.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Frame {
     pub partition: Vec<Name>,
     pub order: Vec<Key>,
@@ -151,7 +188,7 @@ pub struct Frame {
     pub ties: Vec<Key>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FirstRows {
     pub frame: Frame,
     pub ranking: Ranking,
@@ -159,17 +196,49 @@ pub struct FirstRows {
     pub rank: Name,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
+    #[serde(with = "portable")]
     pub kind: JoinType,
+    #[serde(with = "portable")]
     pub on: Vec<(Expr, Expr)>,
+    #[serde(with = "portable")]
     pub filter: Option<Expr>,
+    #[serde(with = "NullsOfJoin")]
     pub nulls: NullEquality,
     pub method: JoinMethod,
+    pub meeting: Meeting,
     /// The sets that the held side fills, each with the number of its key.
-    pub key_sets: Vec<(usize, Arc<KeySet>)>,
+    pub key_sets: Vec<(usize, KeySetId)>,
     /// The column that a mark join adds.
     pub mark: Option<Name>,
+}
+
+/// How rows that match come to be on one worker, if the streamed side is spread over them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Meeting {
+    /// Every worker holds all of the held side.
+    Broadcast,
+    /// Both sides are divided by the keys.
+    Shuffle,
+    /// The same, but every worker first sees all held keys, and so sends only rows that can match.
+    FilteredShuffle,
+    OnOneWorker,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "NullEquality")]
+enum NullsOfJoin {
+    NullEqualsNothing,
+    NullEqualsNull,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "NullHandling")]
+enum NullsOfUnnest {
+    Drop,
+    Preserve,
+    PreserveAndExpandEmpty,
 }
 
 #[derive(Clone, Debug)]
@@ -181,7 +250,7 @@ pub struct Apply {
     pub result: (Name, DataType),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Write {
     pub label: String,
     pub target: FileTarget,
@@ -194,7 +263,7 @@ pub struct Write {
 }
 
 /// How rows are divided among a partition's files.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Files {
     Free,
     Dealt(u32),
@@ -232,9 +301,7 @@ impl Node {
             Op::Rows(batch) => {
                 batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect()
             }
-            Op::Replay(replay) => {
-                replay.columns.iter().map(|(field, _)| field.name().clone()).collect()
-            }
+            Op::Replay(replay) => replay.columns.iter().map(|column| column.name.clone()).collect(),
             Op::Compute(calls) | Op::Window { calls, .. } => defined(calls),
             Op::Aggregate(Aggregate { groups, sets, calls }) => {
                 [defined(groups), defined(calls), sets.iter().map(|(_, id)| id.clone()).collect()]
@@ -271,6 +338,17 @@ impl TableScan {
         self.columns.iter().find(|(other, _)| other == name).map(|(_, output)| output)
     }
 
+    pub fn storage_of(&self, output: &ScanOutput) -> DataType {
+        match output {
+            ScanOutput::Data(column) => self.listing.columns[*column].ty.storage(),
+            ScanOutput::PartitionKey(key) => self.listing.partition_keys[*key].ty.storage(),
+            ScanOutput::FileName => Type::String.storage(),
+            ScanOutput::BlockOffset => Type::BigInt.storage(),
+            ScanOutput::Position => DataType::UInt64,
+            ScanOutput::Line(_) => DataType::LargeBinary,
+        }
+    }
+
     /// Which of the table's data columns `name` is.
     pub fn data_column(&self, name: &str) -> Option<usize> {
         match self.output(name)? {
@@ -288,6 +366,7 @@ impl Join {
             filter,
             nulls: NullEquality::NullEqualsNothing,
             method: JoinMethod::Map,
+            meeting: Meeting::Shuffle,
             key_sets: Vec::new(),
             mark: None,
         }

@@ -7,9 +7,11 @@ use itertools::Itertools;
 use super::run::Run;
 use super::{Backend, Interrupt, Registry, TransactionStatus};
 use crate::bind::Routines;
+use crate::cluster::Member;
 use crate::error::Result;
 use crate::functions::Context;
 use crate::pg_catalog::{Activity, Catalog, Declared, Server, Viewer};
+use crate::plan::Engine;
 use crate::sql::command::SessionCommand;
 use crate::users::{User, UserStore};
 use crate::warehouse::Snapshot;
@@ -31,6 +33,7 @@ impl Run<'_> {
                 backend: Arc::clone(&self.backend),
                 registry: Arc::clone(&self.service.registry),
                 users: self.service.users.clone(),
+                engine: self.service.engine.clone(),
             }),
         })
     }
@@ -63,6 +66,7 @@ struct SessionServer {
     backend: Arc<Backend>,
     registry: Arc<Registry>,
     users: UserStore,
+    engine: Engine,
 }
 
 impl Server for SessionServer {
@@ -72,6 +76,10 @@ impl Server for SessionServer {
 
     fn users(&self) -> Result<Vec<User>> {
         Ok(self.users.users()?.into_values().collect())
+    }
+
+    fn workers(&self) -> Vec<Member> {
+        self.engine.workers()
     }
 
     fn activity(&self) -> Vec<Activity> {

@@ -9,7 +9,7 @@ use super::run::Run;
 use super::{Caller, Service};
 use crate::bind::{self, Environment, Host};
 use crate::error::Result;
-use crate::plan::Job;
+use crate::plan::{Job, TRANSFORM_DIRECTORY};
 use crate::settings::Settings;
 use crate::sql::command::{Command, Definition};
 use crate::sql::{Query, Statement};
@@ -17,9 +17,6 @@ use crate::types::{Column, Type};
 use crate::users::User;
 use crate::warehouse::Snapshot;
 use crate::{error, functions};
-
-/// Where TRANSFORM's programs run, if ADD FILE has given them files.
-const TRANSFORM_DIRECTORY: &str = "skep.transform.directory";
 
 impl Run<'_> {
     /// For a statement that reads: it sees the rows that earlier INSERTs have buffered.

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
 use super::run::Run;
 use crate::error::Result;
-use crate::plan::Job;
+use crate::plan::{Batches, Job};
 use crate::types::{Column, Type, storage_schema};
 use crate::warehouse::Snapshot;
 
@@ -26,7 +25,7 @@ pub(super) struct Rows {
 struct Source {
     job: Job,
     /// Started at the first read.
-    stream: Option<SendableRecordBatchStream>,
+    stream: Option<Batches>,
     /// Keeps the files that the job has listed.
     _snapshot: Arc<Snapshot>,
 }

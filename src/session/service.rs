@@ -8,6 +8,7 @@ use tokio::runtime::Runtime;
 
 use super::Registry;
 use super::admission::Admission;
+use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::plan::Engine;
 use crate::settings::{Settings, local_zone};
@@ -18,10 +19,21 @@ use crate::warehouse::{Boundary, Janitor, Staging, Warehouse};
 /// part that is used takes memory.
 pub const STACK_BYTES: usize = 128 << 20;
 
+/// The threads that run queries.
+pub fn query_runtime(threads: usize) -> Result<Runtime> {
+    Ok(tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("worker")
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?)
+}
+
 pub struct ServiceOptions {
     pub warehouse: PathBuf,
     pub threads: usize,
     pub memory_limit: usize,
+    pub cluster: Option<Arc<Cluster>>,
     pub caller: Caller,
     /// What every session starts with.
     pub settings: Settings,
@@ -66,7 +78,8 @@ pub struct Service {
 
 impl Service {
     pub fn start(options: ServiceOptions) -> Result<Arc<Self>> {
-        let ServiceOptions { warehouse, threads, memory_limit, caller, mut settings } = options;
+        let ServiceOptions { warehouse, threads, memory_limit, cluster, caller, mut settings } =
+            options;
         let warehouse = Warehouse::open(&warehouse)?;
         let boundary = match &caller {
             Caller::Script => Boundary::open(&warehouse),
@@ -79,12 +92,6 @@ impl Service {
         }
         settings.set("hive.metastore.warehouse.dir", &warehouse.root().to_string_lossy());
         let spills = warehouse.staging(warehouse.root())?;
-        let workers = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
-            .thread_name("worker")
-            .thread_stack_size(STACK_BYTES)
-            .enable_all()
-            .build()?;
         Ok(Arc::new(Self {
             users: UserStore::new(warehouse.state_directory()),
             registry: Arc::default(),
@@ -92,8 +99,9 @@ impl Service {
             caller,
             settings,
             boundary: Arc::new(boundary),
-            engine: Engine::new(threads, memory_limit, spills.path().to_owned())?,
-            workers,
+            engine: Engine::new(threads, memory_limit, spills.path().to_owned())?
+                .coordinating(cluster),
+            workers: query_runtime(threads)?,
             admission: Admission::new(memory_limit, threads),
             _spills: spills,
             janitor: Janitor::start(Arc::clone(&warehouse))?,

@@ -3,6 +3,7 @@
 mod client;
 mod raw;
 mod server;
+mod worker;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use self::client::Client;
 pub use self::raw::Raw;
 pub use self::server::{PASSWORD, Server};
+pub use self::worker::{SECRET, Worker};
 
 /// The binary under test, which `SKEP_BIN` can name.
 pub fn skep() -> Command {

@@ -30,7 +30,6 @@ impl Server {
 
     /// `adjust` may add flags or change the environment.
     pub fn start_in(sandbox: Arc<Sandbox>, adjust: impl FnOnce(&mut Command)) -> Self {
-        let log = tempfile::NamedTempFile::new().unwrap();
         let mut command = skep();
         command
             .arg("serve")
@@ -42,7 +41,14 @@ impl Server {
             .args(["--listen", "127.0.0.1:0"])
             .env("SKEP_PASSWORD", PASSWORD)
             .current_dir(&sandbox.local);
-        adjust(command.stderr(File::create(log.path()).unwrap()));
+        adjust(&mut command);
+        Self::launch(sandbox, command)
+    }
+
+    /// Starts a server or a worker, and waits until it listens.
+    pub(super) fn launch(sandbox: Arc<Sandbox>, mut command: Command) -> Self {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        command.stderr(File::create(log.path()).unwrap());
         let mut server = Self { sandbox, process: command.spawn().unwrap(), port: 0, log };
         server.port = server.logged_port("listening on 127.0.0.1:");
         server

@@ -16,6 +16,7 @@
 
 mod buckets;
 mod select;
+mod weed;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -28,6 +29,7 @@ use futures::TryStreamExt;
 use self::buckets::{BUCKETS, Buckets};
 pub use self::select::Ranking;
 use self::select::Selection;
+pub use self::weed::WeedExec;
 use super::keys::read_unsigned;
 use super::operator::{Barrier, politely};
 use super::record::{Layout, Record};

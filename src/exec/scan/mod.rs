@@ -16,6 +16,7 @@ use chrono_tz::Tz;
 use datafusion::common::ScalarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
+use serde::{Deserialize, Serialize};
 
 use self::reader::SplitReader;
 use super::KeySet;
@@ -23,10 +24,15 @@ use crate::error::Result;
 use crate::formats::text::LineRequest;
 use crate::formats::{Batches, Condition, DataFile, Format, ReadReport};
 use crate::settings::Settings;
-use crate::types::Column;
+use crate::types::{Column, portable};
 
 /// The low bits of a position: a byte offset in a text file, or else a row number in the split.
 pub(super) const PLACE_BITS: u32 = 40;
+
+/// The number of the split that a position lies in.
+pub fn split_of(position: u64) -> usize {
+    (position >> PLACE_BITS) as usize
+}
 
 #[derive(Debug)]
 pub struct Scan {
@@ -50,7 +56,7 @@ pub struct Scan {
     pub tracker: Arc<Tracker>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ScanOutput {
     Data(usize),
     PartitionKey(usize),
@@ -64,17 +70,20 @@ pub enum ScanOutput {
 /// A range of one file.
 #[derive(Clone, Debug)]
 pub struct Split {
+    /// Among all of the scan's splits, of which a worker has only some.
+    pub number: usize,
     pub file: DataFile,
     pub range: Range<u64>,
     pub part: Arc<Part>,
 }
 
 /// What the files of one partition have in common.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Part {
     pub format: Format,
     /// The columns as the files have them. They match the table's by position.
     pub columns: Arc<[Column]>,
+    #[serde(with = "portable")]
     pub values: Vec<ScalarValue>,
 }
 
@@ -87,7 +96,7 @@ pub struct Tracker {
     rows_read: AtomicU64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub bytes_read: u64,
     pub bytes_total: u64,
@@ -131,8 +140,8 @@ impl Scan {
     }
 
     /// Reads one split, or only the rows at the places in `only`, which ascend.
-    pub fn read(self: &Arc<Self>, number: usize, only: Option<Arc<[u64]>>) -> Result<Batches> {
-        let split = &self.splits[number];
+    pub fn read(self: &Arc<Self>, index: usize, only: Option<Arc<[u64]>>) -> Result<Batches> {
+        let split = &self.splits[index];
         for (key, set) in &self.partition_key_sets {
             if set.may_hold(&split.part.values[*key].to_array()?)?.true_count() == 0 {
                 self.tracker.finish(split);
@@ -140,12 +149,12 @@ impl Scan {
             }
         }
         let first_pass = only.is_none();
-        let mut reader = SplitReader::new(self.clone(), number, only)?;
+        let mut reader = SplitReader::new(self.clone(), index, only)?;
         let mut left = self.rows_per_split.unwrap_or(usize::MAX);
         Ok(Box::new(std::iter::from_fn(move || {
             let tracker = reader.scan.tracker.clone();
             let Some(batch) = (left > 0).then(|| reader.next_batch().transpose()).flatten() else {
-                tracker.finish(&reader.scan.splits[number]);
+                tracker.finish(&reader.scan.splits[index]);
                 return None;
             };
             Some(batch.map(|batch| {

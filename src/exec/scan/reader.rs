@@ -18,7 +18,8 @@ use crate::types::{Type, cast};
 
 pub struct SplitReader {
     pub scan: Arc<Scan>,
-    number: usize,
+    /// Of the split, in the scan.
+    index: usize,
     batches: Batches,
     /// The file's columns that `batches` hold, in order.
     projection: Vec<usize>,
@@ -36,8 +37,8 @@ pub struct SplitReader {
 }
 
 impl SplitReader {
-    pub fn new(scan: Arc<Scan>, number: usize, only: Option<Arc<[u64]>>) -> Result<Self> {
-        let Split { file, range, part } = &scan.splits[number];
+    pub fn new(scan: Arc<Scan>, index: usize, only: Option<Arc<[u64]>>) -> Result<Self> {
+        let Split { file, range, part, .. } = &scan.splits[index];
         let text = part.format.as_text();
         let same_types = part
             .columns
@@ -90,7 +91,7 @@ impl SplitReader {
         let constants = vec![None; scan.outputs.len()];
         Ok(Self {
             scan,
-            number,
+            index,
             batches,
             projection,
             has_places,
@@ -115,7 +116,7 @@ impl SplitReader {
             (Some(only), _) => only[given.clone()].to_vec().into(),
             (None, _) => UInt64Array::from_iter_values(given.start as u64..given.end as u64),
         };
-        let (split, rows) = (&self.scan.splits[self.number], batch.num_rows());
+        let (split, rows) = (&self.scan.splits[self.index], batch.num_rows());
         let mut arrays = Vec::with_capacity(self.scan.outputs.len());
         for (output, constant) in self.scan.outputs.iter().zip(&mut self.constants) {
             let data =
@@ -135,7 +136,7 @@ impl SplitReader {
                     Arc::new(Int64Array::from_value(split.range.start.cast_signed(), rows))
                 }
                 ScanOutput::Position => {
-                    let split = (self.number as u64) << PLACE_BITS;
+                    let split = (split.number as u64) << PLACE_BITS;
                     Arc::new(places(&batch).unary::<_, UInt64Type>(|place| split | place))
                 }
                 ScanOutput::Line(_) if self.has_lines => {
@@ -156,7 +157,7 @@ impl SplitReader {
 
     fn sifted(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let Some(sieve) = &mut self.sieve else { return Ok(batch) };
-        let part = &self.scan.splits[self.number].part;
+        let part = &self.scan.splits[self.index].part;
         let read = |column, picked: Option<&UInt32Array>| {
             let array = self.scan.convert(&batch, &self.projection, part, column)?;
             Ok(picked.map_or(Ok(array.clone()), |picked| take(&array, picked, None))?)

@@ -12,7 +12,8 @@ use itertools::Itertools;
 use super::{Boundary, Builder, Compiler, Step, only, wanted};
 use crate::error::Result;
 use crate::exec::{GroupExec, MapSideExec, Operator};
-use crate::plan::tree::{Aggregate, Names, Node, referenced};
+use crate::plan::nodes::column;
+use crate::plan::tree::{Aggregate, Name, Names, Node, Op, referenced};
 use datafusion::physical_plan::ExecutionPlan;
 
 impl Builder<'_> {
@@ -27,7 +28,17 @@ impl Builder<'_> {
             calls.extend(aggregate.calls.first());
         }
         let exprs = aggregate.groups.iter().chain(calls.iter().copied()).map(|(_, expr)| expr);
-        let mut step = self.build(input, &only(referenced(exprs)))?;
+        let (below, columns) = (only(referenced(exprs)), key_columns(aggregate));
+        let mut step = match input.op {
+            // A function of order needs each group's rows on one worker before they are sorted.
+            Op::Sort { .. } if !columns.is_empty() => {
+                self.placed(input, &below, |builder, step| builder.keyed(step, &columns))?
+            }
+            _ => self.build(input, &below)?,
+        };
+        // Whether a group's rows may be on several workers.
+        let is_apart = !step.keeps_together(&columns);
+        let spread_keys = renamed_keys(&step, aggregate);
         let schema = step.schema();
         let compiler = Compiler::new(&schema)?;
         let (mut functions, mut filters) = (Vec::new(), Vec::new());
@@ -65,7 +76,11 @@ impl Builder<'_> {
         let run = |mode, groups: &PhysicalGroupBy, step: Step| {
             stage(mode, groups, &step).map(|exec| step.then(Arc::new(exec)))
         };
-        if step.partitions() > 1
+        let brought_together = |step: Step, groups: &PhysicalGroupBy| match is_apart {
+            true => self.keyed(step, &names(groups)),
+            false => Ok(step.spread_by(spread_keys.clone())),
+        };
+        if (step.partitions() > 1 || is_apart)
             && !groups.is_empty()
             && aggregate.sets.is_none()
             && self.environment.rules_are_on()
@@ -74,26 +89,26 @@ impl Builder<'_> {
             let partial = stage(AggregateMode::Partial, &groups, &step)?;
             let map_side = MapSideExec { partial: partial.clone() };
             let exec = map_side.plan(Some(step.exec.clone()), partial.schema(), step.partitions());
-            let step = step.then(exec);
+            let (step, text) = match is_apart {
+                true => (step.then(exec).saying(format!("{text} (map side)")), text),
+                false => (step.then(exec), format!("{text}, map side first")),
+            };
+            let step = brought_together(step, &groups)?;
             let exec = GroupExec::new(partial).plan(Some(step.exec.clone()), schema, self.threads);
-            return Ok(step
-                .then(exec)
-                .saying(format!("{text}, map side first"))
-                .starting(Boundary::Reducers));
+            return Ok(step.then(exec).saying(text).starting(Boundary::Reducers));
         }
         let mut mode = AggregateMode::Single;
-        if step.partitions() > 1 || aggregate.sets.is_some() {
+        if step.partitions() > 1 || is_apart || aggregate.sets.is_some() {
             step = run(AggregateMode::Partial, &groups, step)?.saying(format!("{text} (map side)"));
             groups = groups.as_final();
-            step = step.grouped_by(
-                &groups.expr().iter().map(|(_, name)| name.clone()).collect_vec(),
-                self.threads,
-            )?;
+            step = brought_together(step, &groups)?.grouped_by(&names(&groups), self.threads)?;
             mode = if step.partitions() > 1 {
                 AggregateMode::FinalPartitioned
             } else {
                 AggregateMode::Final
             };
+        } else {
+            step = brought_together(step, &groups)?;
         }
         step = run(mode, &groups, step)?.saying(text);
         match &aggregate.sets {
@@ -101,6 +116,25 @@ impl Builder<'_> {
             None => Ok(step),
         }
     }
+}
+
+fn names(groups: &PhysicalGroupBy) -> Vec<Name> {
+    groups.expr().iter().map(|(_, name)| name.clone()).collect()
+}
+
+/// The input columns that are keys of every group.
+fn key_columns(aggregate: &Aggregate) -> Vec<Name> {
+    let keys = aggregate.groups.iter().filter(|_| aggregate.sets.is_none());
+    keys.filter_map(|(_, key)| Some(key.try_as_col()?.name.clone())).collect()
+}
+
+/// The lists of columns by which `input` is spread, under the names that they have as groups.
+fn renamed_keys(input: &Step, aggregate: &Aggregate) -> Vec<Vec<Name>> {
+    let renamed = |name: &Name| {
+        let group = aggregate.groups.iter().find(|(_, key)| *key == column(name));
+        group.map(|(group, _)| group.clone())
+    };
+    input.spread_keys().iter().filter_map(|list| list.iter().map(renamed).collect()).collect()
 }
 
 fn grouping(aggregate: &Aggregate, compiler: &Compiler) -> Result<PhysicalGroupBy> {

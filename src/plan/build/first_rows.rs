@@ -8,8 +8,11 @@ use itertools::Itertools;
 
 use super::scan::{columns_read, scan_of};
 use super::{Boundary, Builder, Step, only, wanted, with};
+use crate::cluster::Route;
 use crate::error::Result;
-use crate::exec::{FetchExec, FirstRowsExec, Kept, MAX_FETCHED_RANK, Operator, ScanOutput};
+use crate::exec::{
+    FetchExec, FirstRowsExec, Kept, MAX_FETCHED_RANK, Operator, ScanOutput, WeedExec,
+};
 use crate::plan::explain;
 use crate::plan::tree::{FirstRows, Frame, Key, Name, Names, Node, Op, TableScan, referenced};
 
@@ -26,21 +29,27 @@ impl Builder<'_> {
         let deciding = only(frame.names());
         let text = describe(&frame, first_rows.limit);
         let kept = |step: &Step| -> Result<Kept> {
-            let ordered = |keys: &[Key]| {
-                keys.iter()
-                    .map(|key| Ok((step.index(&key.name)?, key.options)))
-                    .collect::<Result<_>>()
-            };
             let (ranking, limit) = (first_rows.ranking, first_rows.limit);
             Ok(Kept {
                 keys: step.indices(&frame.partition)?,
-                order: ordered(&frame.order)?,
-                ties: ordered(&frame.ties)?,
+                order: step.sort_columns(&frame.order)?,
+                ties: step.sort_columns(&frame.ties)?,
                 ranking,
                 limit,
             })
         };
         let rank = &first_rows.rank;
+        // Brings each key's rows to one worker, with just the columns that are named.
+        let contenders = |builder: &mut Self, columns: &Names| {
+            let step = builder.build(input, columns)?;
+            if step.keeps_together(&frame.partition) {
+                return Ok(step);
+            }
+            let step = step.extended(columns, &[])?;
+            let weeder = WeedExec::new(&kept(&step)?, &step.schema())?;
+            let exec = weeder.plan(Some(step.exec.clone()), step.schema(), step.partitions());
+            builder.keyed(step.then(exec), &frame.partition)
+        };
 
         let is_repeatable = !input.any(&|op| match op {
             Op::Compute(definitions) => definitions.iter().any(|(_, expr)| expr.is_volatile()),
@@ -50,12 +59,12 @@ impl Builder<'_> {
             let is_position =
                 |key: &Key| matches!(scan.output(&key.name), Some(ScanOutput::Position));
             matches!(frame.ties.as_slice(), [key] if is_position(key))
-                && scan.listing.is_rereadable()
+                && scan.listing.is_rereadable
                 && is_repeatable
                 && first_rows.limit <= MAX_FETCHED_RANK
         });
-        if by_position.is_some() {
-            let step = self.build(input, &deciding)?;
+        if let Some(scan) = by_position {
+            let step = contenders(self, &deciding)?;
             let first_pass = columns_scanned(&step);
             let schema = ranked([Arc::new(Field::new("position", DataType::UInt64, false))], rank);
             let exec = FirstRowsExec::positions(&kept(&step)?, &step.schema())?.plan(
@@ -63,11 +72,14 @@ impl Builder<'_> {
                 schema,
                 step.partitions(),
             );
-            let winners = step.then(exec).saying(text).starting(Boundary::Reducers);
+            let mut winners = step.then(exec).saying(text).starting(Boundary::Reducers);
+            if scan.is_spread {
+                winners = self.sent(winners, Route::Split(0), "positions, to their splits")?;
+            }
             return self.fetch(input, &with(needed, [rank]), winners, rank, &first_pass);
         }
 
-        let step = self.build(input, &with(needed, &deciding))?;
+        let step = contenders(self, &with(needed, &deciding))?;
         let carried = step.indices_among(needed);
         let schema =
             ranked(carried.iter().map(|&index| step.schema().fields()[index].clone()), rank);
@@ -88,7 +100,7 @@ impl Builder<'_> {
     ) -> Result<Step> {
         match &node.op {
             Op::Scan(table) => {
-                let mut scan = scan_of(table, needed, self.environment)?;
+                let mut scan = scan_of(table, needed, self.environment, &mut self.key_sets)?;
                 let tested = scan.conditions.iter().flat_map(|condition| condition.columns.clone());
                 scan.reported = first_pass
                     .iter()
@@ -97,7 +109,7 @@ impl Builder<'_> {
                     .collect();
                 let text = format!(
                     "Fetch the winning rows of {}; {}",
-                    table.listing.table.qualified_name(),
+                    table.listing.table_name,
                     columns_read(&scan.schema)
                 );
                 let schema = ranked(scan.schema.fields().iter().cloned(), rank);
@@ -126,8 +138,7 @@ fn ranked(fields: impl IntoIterator<Item = FieldRef>, rank: &str) -> SchemaRef {
 
 /// Whether the column is a partition key with one value, which need not be part of every record.
 fn is_constant(scan: &TableScan, name: &str) -> bool {
-    let Some(ScanOutput::PartitionKey(key)) = scan.output(name) else { return false };
-    scan.listing.partitions.iter().map(|partition| &partition.values[*key]).all_equal()
+    matches!(scan.output(name), Some(ScanOutput::PartitionKey(key)) if scan.listing.is_constant[*key])
 }
 
 /// The columns of the scan at the bottom of `step`.

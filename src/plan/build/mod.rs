@@ -4,6 +4,7 @@
 //! are placed here, by the operator that needs them, and nothing moves them afterwards.
 
 mod aggregate;
+mod exchange;
 mod first_rows;
 mod join;
 mod scan;
@@ -15,7 +16,7 @@ mod window;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{DFSchema, UnnestOptions};
+use datafusion::common::{DFSchema, NullHandling, UnnestOptions};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
@@ -27,30 +28,35 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use itertools::Itertools;
 
-pub use self::scan::scan_of;
-pub use self::step::{Boundary, Step};
+pub use self::exchange::stages;
+pub use self::scan::{KeySets, scan_of};
+pub use self::step::{Boundary, Link, Step};
 use super::apply::ApplyExec;
 use super::engine::Environment;
 use super::explain;
 use super::lower::Statement;
 use super::tree::{Apply, Definition, Name, Names, Node, Op, referenced};
+use crate::cluster::Tasks;
 use crate::error::Result;
 use crate::exec::{NumberExec, Operator, ReplayExec, Spool};
 
-/// The steps of the shared plans, and then those of the statement, whose columns get `names`.
-pub fn build(
-    statement: Statement,
-    names: Vec<String>,
-    environment: &Environment,
-) -> Result<Vec<Step>> {
-    let spools = statement.shared.iter().map(|_| Default::default()).collect();
-    let mut builder = Builder { environment, threads: environment.threads, spools };
-    let root = builder.build(&statement.root, &statement.columns.iter().cloned().collect())?;
-    let mut steps = vec![root.renamed(statement.columns.iter().zip(names))?];
+/// The steps of the shared plans, and then those of the statement.
+pub fn build(statement: &Statement, environment: &Environment, tasks: Tasks) -> Result<Vec<Step>> {
+    let mut builder = Builder {
+        environment,
+        threads: environment.threads,
+        tasks,
+        shared: statement.shared.iter().map(|_| Default::default()).collect(),
+        key_sets: KeySets::default(),
+    };
+    let columns = statement.columns.iter().map(|(column, name)| (column, name.clone()));
+    let root = builder.build(&statement.root, &only(columns.clone().map(|(column, _)| column)))?;
+    let mut steps = vec![root.renamed(columns)?];
     // A shared plan's consumers come after it, so by now they have all said what they need.
     for (number, source) in statement.shared.iter().enumerate().rev() {
-        let (spool, needed) = builder.spools[number].clone();
+        let Demand { spool, needed, is_spread } = std::mem::take(&mut builder.shared[number]);
         let step = builder.exactly(source, &needed)?;
+        let step = if is_spread { builder.spread(step)? } else { builder.collected(step) };
         spool.source.get_or_init(|| step.exec.clone());
         steps.insert(0, step.saying(format!("Keep the rows as shared input {}", number + 1)));
     }
@@ -87,28 +93,20 @@ pub fn physical(expr: &Expr, schema: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>
     Compiler::new(schema)?.compile(expr)
 }
 
-/// The type of each of the columns `names` of `node`, and the number of its partitions. The plan
-/// that tells them is thrown away.
-pub fn shape(
-    node: &Node,
-    names: &Names,
-    shared: usize,
-    environment: &Environment,
-) -> Result<(SchemaRef, usize)> {
-    let environment = &environment.untracked();
-    let mut builder = Builder {
-        environment,
-        threads: environment.threads,
-        spools: (0..shared).map(|_| Default::default()).collect(),
-    };
-    builder.build(node, names).map(|step| (step.schema(), step.partitions()))
-}
-
 struct Builder<'a> {
     environment: &'a Environment,
     threads: usize,
-    /// For each shared plan, the columns that its consumers need.
-    spools: Vec<(Arc<Spool>, Names)>,
+    tasks: Tasks,
+    shared: Vec<Demand>,
+    key_sets: KeySets,
+}
+
+/// What the consumers of a shared plan expect of it.
+#[derive(Default)]
+struct Demand {
+    spool: Arc<Spool>,
+    needed: Names,
+    is_spread: bool,
 }
 
 fn with(needed: &Names, more: impl IntoIterator<Item = impl Into<Name>>) -> Names {
@@ -154,24 +152,20 @@ impl Builder<'_> {
             Op::Join(join) => self.join(join, input, &node.inputs[1], needed),
             Op::Union { columns, branches } => self.union(columns, branches, &node.inputs, needed),
             Op::Sort { keys, limit } => self.sorted(input, needed, &[], keys, *limit),
-            Op::Limit { skip, fetch } => {
-                let step = self.build(input, needed)?.gathered();
-                let exec = Arc::new(GlobalLimitExec::new(step.exec.clone(), *skip, *fetch));
-                let fetch = fetch.map_or("all".to_owned(), |fetch| fetch.to_string());
-                Ok(step.then(exec).saying(format!("Limit: skip {skip}, keep {fetch}")))
-            }
+            Op::Limit { skip, fetch } => self.limit(*skip, *fetch, input, needed),
             Op::Sequential => {
                 let threads = std::mem::replace(&mut self.threads, 1);
                 let step = self.build(input, needed);
                 self.threads = threads;
                 step
             }
-            Op::Unnest { lists, structs, options } => {
-                self.unnest(lists, structs, options, input, needed)
+            Op::Unnest { lists, structs, nulls } => {
+                self.unnest(lists, structs, *nulls, input, needed)
             }
             Op::Number(name) if needed.contains(name) => {
                 let step = self.build(input, needed)?;
-                let exec = NumberExec.plan_adding(step.exec.clone(), name, DataType::UInt64);
+                let numberer = NumberExec { worker: self.tasks.own, workers: self.tasks.count };
+                let exec = numberer.plan_adding(step.exec.clone(), name, DataType::UInt64);
                 Ok(step.then(exec))
             }
             Op::Encode { columns, encoder, line } => {
@@ -199,28 +193,50 @@ impl Builder<'_> {
             Op::Rows(batch) => {
                 let exec =
                     MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?;
-                Ok(Step::source(exec)
+                Ok(Step::source(exec, false)
                     .saying(format!("Values: {}", explain::count(batch.num_rows(), "row"))))
             }
             Op::Replay(replay) => {
-                let (fields, columns): (Vec<_>, Vec<_>) = replay
-                    .columns
-                    .iter()
-                    .filter(|(field, _)| needed.contains(field.name()))
-                    .cloned()
-                    .unzip();
-                let (spool, wanted) = &mut self.spools[replay.shared];
-                wanted.extend(columns.iter().cloned());
-                let partitions = self.threads.min(replay.threads);
-                let exec = ReplayExec { spool: spool.clone(), columns, partitions }.plan(
+                let replayed = replay.columns.iter().filter(|it| needed.contains(&it.name));
+                let fields =
+                    replayed.clone().map(|it| Field::new(&it.name, it.data_type.clone(), true));
+                let columns = replayed.map(|it| it.source.clone()).collect_vec();
+                let demand = &mut self.shared[replay.shared];
+                demand.needed.extend(columns.iter().cloned());
+                demand.is_spread = replay.is_spread;
+                let partitions = if replay.is_parallel { self.threads } else { 1 };
+                let exec = ReplayExec { spool: demand.spool.clone(), columns, partitions }.plan(
                     None,
-                    Arc::new(Schema::new(fields)),
+                    Arc::new(Schema::new(fields.collect_vec())),
                     partitions,
                 );
-                Ok(Step::source(exec).saying(format!("Read shared input {}", replay.shared + 1)))
+                let step = Step::source(exec, replay.is_spread)
+                    .saying(format!("Read shared input {}", replay.shared + 1));
+                Ok(Step { link: Link::Shared(replay.shared), ..step })
             }
             _ => crate::bail!(Internal, "a plan node lacks its input"),
         }
+    }
+
+    fn limit(
+        &mut self,
+        skip: usize,
+        fetch: Option<usize>,
+        input: &Node,
+        needed: &Names,
+    ) -> Result<Step> {
+        let limited = |step: Step, skip, fetch| {
+            let step = step.gathered();
+            let exec = Arc::new(GlobalLimitExec::new(step.exec.clone(), skip, fetch));
+            step.then(exec)
+        };
+        let mut step = self.build(input, needed)?;
+        if step.is_spread() {
+            let most = fetch.map(|fetch| fetch.saturating_add(skip));
+            step = self.collected(limited(step.extended(needed, &[])?, 0, most));
+        }
+        let kept = fetch.map_or("all".to_owned(), |fetch| fetch.to_string());
+        Ok(limited(step, skip, fetch).saying(format!("Limit: skip {skip}, keep {kept}")))
     }
 
     fn union(
@@ -242,14 +258,17 @@ impl Builder<'_> {
                     .renamed(pairs)?,
             );
         }
-        let steps = match <[Step; 1]>::try_from(steps) {
+        let mut steps = match <[Step; 1]>::try_from(steps) {
             Ok([step]) => return Ok(step),
             Err(steps) => steps,
         };
+        if steps.iter().any(Step::is_spread) {
+            steps = steps.into_iter().map(|step| self.spread(step)).try_collect()?;
+        }
         let exec = UnionExec::try_new(steps.iter().map(|step| step.exec.clone()).collect())?;
-        let is_small = steps.iter().all(|step| step.partitions() == 1)
+        let is_small = steps.iter().all(|step| step.partitions() == 1 && !step.is_spread())
             && inputs.iter().all(|input| !input.any(&|op| matches!(op, Op::Write(_))));
-        let union = Step::over(steps, exec).saying("Union");
+        let union = Step::over(steps, exec).spread_by(Vec::new()).saying("Union");
         // Small branches come one after another, as users expect of them.
         Ok(if is_small { union.concatenated() } else { union })
     }
@@ -258,7 +277,7 @@ impl Builder<'_> {
         &mut self,
         lists: &[Name],
         structs: &[(Name, Vec<Name>)],
-        options: &UnnestOptions,
+        nulls: NullHandling,
         input: &Node,
         needed: &Names,
     ) -> Result<Step> {
@@ -293,7 +312,7 @@ impl Builder<'_> {
             columns.collect(),
             structs,
             Arc::new(Schema::new(fields)),
-            options.clone(),
+            UnnestOptions::new().with_null_handling(nulls),
         )?;
         let step = step.then(Arc::new(exec));
         Ok(if lists.is_empty() {

@@ -1,9 +1,10 @@
 //! Scans of tables.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::conjunction;
@@ -12,23 +13,30 @@ use itertools::Itertools;
 
 use super::{Builder, Step, only, physical};
 use crate::error::Result;
-use crate::exec::{Scan, ScanOutput, batch_of};
+use crate::exec::{KeySet, Scan, ScanOutput, batch_of};
 use crate::formats::{Condition, RowTest};
 use crate::plan::engine::Environment;
-use crate::plan::explain::{self, count};
+use crate::plan::explain;
 use crate::plan::listing::Listing;
 use crate::plan::nodes::column;
-use crate::plan::tree::{Names, TableScan, referenced};
-use crate::types::{Type, storage_schema};
-use crate::warehouse::partition_name;
+use crate::plan::tree::{KeySetId, Names, TableScan, referenced};
+use crate::types::storage_schema;
 
-/// How many partitions EXPLAIN names.
-const PARTITIONS_SHOWN: usize = 3;
+/// The sets that the joins of one process fill.
+#[derive(Default)]
+pub struct KeySets(HashMap<KeySetId, Arc<KeySet>>);
+
+impl KeySets {
+    pub fn get(&mut self, id: KeySetId) -> Arc<KeySet> {
+        Arc::clone(self.0.entry(id).or_default())
+    }
+}
 
 impl Builder<'_> {
     pub(super) fn scan(&mut self, table: &TableScan, needed: &Names) -> Result<Step> {
-        let scan = scan_of(table, needed, self.environment)?;
-        let mut text = format!("Scan {}; {}", describe(&table.listing), columns_read(&scan.schema));
+        let scan = scan_of(table, needed, self.environment, &mut self.key_sets)?;
+        let Listing { table_name, description, .. } = &*table.listing;
+        let mut text = format!("Scan {table_name}: {description}; {}", columns_read(&scan.schema));
         if !table.conditions.is_empty() {
             text += &format!(
                 "; where {}",
@@ -45,22 +53,29 @@ impl Builder<'_> {
             true => scan.plan_in_groups(table.listing.splits_by_bucket()),
             false => scan.plan(self.threads.min(table.listing.threads)),
         };
-        Ok(Step::source(exec).saying(text))
+        Ok(Step::source(exec, table.is_spread).saying(text))
     }
 }
 
-pub fn scan_of(table: &TableScan, needed: &Names, environment: &Environment) -> Result<Scan> {
+pub fn scan_of(
+    table: &TableScan,
+    needed: &Names,
+    environment: &Environment,
+    key_sets: &mut KeySets,
+) -> Result<Scan> {
     let listing = &table.listing;
     let columns = table.columns.iter().filter(|(name, _)| needed.contains(name));
     let fields =
-        columns.clone().map(|(name, output)| Field::new(name, storage_of(output, listing), true));
+        columns.clone().map(|(name, output)| Field::new(name, table.storage_of(output), true));
     let (mut conditions, mut partition_key_sets) = (conditions(table)?, Vec::new());
     for (name, set) in &table.key_sets {
         match table.output(name) {
             Some(ScanOutput::Data(column)) => {
-                conditions.push(Condition { columns: vec![*column], test: set.clone() })
+                conditions.push(Condition { columns: vec![*column], test: key_sets.get(*set) })
             }
-            Some(ScanOutput::PartitionKey(key)) => partition_key_sets.push((*key, set.clone())),
+            Some(ScanOutput::PartitionKey(key)) => {
+                partition_key_sets.push((*key, key_sets.get(*set)))
+            }
             _ => {}
         }
     }
@@ -118,17 +133,6 @@ impl RowTest for ExpressionTest {
     }
 }
 
-fn storage_of(output: &ScanOutput, listing: &Listing) -> DataType {
-    match output {
-        ScanOutput::Data(column) => listing.columns[*column].ty.storage(),
-        ScanOutput::PartitionKey(key) => listing.table.partition_keys[*key].ty.storage(),
-        ScanOutput::FileName => Type::String.storage(),
-        ScanOutput::BlockOffset => Type::BigInt.storage(),
-        ScanOutput::Position => DataType::UInt64,
-        ScanOutput::Line(_) => DataType::LargeBinary,
-    }
-}
-
 /// Readers know columns by the table's names and positions.
 fn over_table_columns(condition: &Expr, table: &TableScan) -> Result<Arc<dyn PhysicalExpr>> {
     let renamed = condition.clone().transform_up(|part| {
@@ -146,26 +150,4 @@ pub(super) fn columns_read(schema: &Schema) -> String {
         true => "no columns".to_owned(),
         false => format!("columns {}", schema.fields().iter().map(|field| field.name()).join(", ")),
     }
-}
-
-fn describe(listing: &Listing) -> String {
-    let table = &listing.table;
-    let mut facts = Vec::new();
-    if table.is_partitioned() {
-        let names = listing
-            .partitions
-            .iter()
-            .map(|partition| partition_name(&table.partition_keys, &partition.values));
-        let more = (listing.partitions.len() > PARTITIONS_SHOWN).then(|| "...".to_owned());
-        let names = names.take(PARTITIONS_SHOWN).chain(more).join(", ");
-        let names = if names.is_empty() { names } else { format!(" ({names})") };
-        facts.push(format!("{}{names}", count(listing.partitions.len(), "partition")));
-    }
-    facts.extend(listing.pruned_buckets.then(|| "only the buckets that can match".to_owned()));
-    let files = listing.splits.iter().filter(|split| split.range.start == 0).count();
-    let formats =
-        listing.splits.iter().map(|split| split.part.format.name()).dedup().unique().join(" and ");
-    facts.push(count(files, format!("{formats} file").trim_start()));
-    facts.push(explain::bytes(listing.bytes));
-    format!("{}: {}", table.qualified_name(), facts.join(", "))
 }

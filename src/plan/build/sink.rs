@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 
 use super::{Builder, Step, only, with};
+use crate::cluster::Route;
 use crate::error::Result;
-use crate::exec::{EncodeExec, Operator, Placement, Rows, Script, ScriptExec, WriteExec};
+use crate::exec::{EncodeExec, Operator, Placement, Role, Rows, Script, ScriptExec, WriteExec};
 use crate::formats::text::{Encoder, LineRequest};
 use crate::plan::explain::count;
 use crate::plan::tree::{Files, Key, Name, Names, Node, Write};
@@ -66,9 +67,26 @@ impl Builder<'_> {
         if let Files::Reducers(name, _) | Files::Buckets(name, _) = &write.files {
             needed.insert(name.clone());
         }
-        let step = self.build(input, &needed)?;
+        let step = match &write.files {
+            Files::Reducers(name, _) | Files::Buckets(name, _) => {
+                self.placed(input, &needed, |builder, step| {
+                    let route = Route::Number(step.index(name)?);
+                    if step.is_spread() {
+                        builder.sent(step, route, &format!("by {name}"))
+                    } else {
+                        Ok(step)
+                    }
+                })?
+            }
+            // A file has one writer, so these are too few to go round.
+            Files::Dealt(files) if (*files as usize) < self.tasks.count => {
+                let step = self.exactly(input, &needed)?;
+                self.collected(step)
+            }
+            Files::Free | Files::Dealt(_) => self.placed(input, &needed, |_, step| Ok(step))?,
+        };
         let (placement, files) = match write.files {
-            Files::Free if !write.dynamic_keys.is_empty() => {
+            Files::Free if !write.dynamic_keys.is_empty() && !step.is_spread() => {
                 (Placement::Free, "a file for each partition".to_owned())
             }
             Files::Free => (Placement::Free, "a file for each task with rows".to_owned()),
@@ -89,14 +107,20 @@ impl Builder<'_> {
         let rows = if write.is_encoded { Rows::Lines(columns[0]) } else { Rows::Columns(columns) };
         let keys =
             write.dynamic_keys.iter().map(|key| Ok((step.index(&key.name)?, key.ty.clone())));
-        let operator =
-            WriteExec::new(write.target.clone(), rows, keys.collect::<Result<_>>()?, placement);
+        let keys = keys.collect::<Result<Vec<_>>>()?;
         let schema = Arc::new(Schema::new(vec![Field::new(&write.result, DataType::Utf8, true)]));
-        let exec = operator.plan(Some(step.exec.clone()), schema, 1);
-        Ok(step.then(exec).saying(format!(
-            "Write {} as {}: {files}",
-            write.label,
-            write.target.format.name()
-        )))
+        let writing = |step: Step, role| {
+            let writer =
+                WriteExec::new(write.target.clone(), rows.clone(), keys.clone(), placement, role);
+            let exec = writer.plan(Some(step.exec.clone()), schema.clone(), 1);
+            step.then(exec)
+        };
+        let text = format!("Write {} as {}: {files}", write.label, write.target.format.name());
+        if !step.is_spread() {
+            return Ok(writing(step, Role::Whole).saying(text));
+        }
+        let share = Role::Share { worker: self.tasks.own as u32, workers: self.tasks.count as u32 };
+        let shares = self.collected(writing(step, share).saying(text));
+        Ok(writing(shares, Role::Rest).saying("Name the files, and add any empty ones"))
     }
 }

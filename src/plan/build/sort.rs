@@ -11,9 +11,9 @@ use itertools::Itertools;
 
 use super::{Boundary, Builder, Step, with};
 use crate::error::Result;
-use crate::exec::{CounterExec, Operator, RangeSortExec};
+use crate::exec::{CounterExec, Operator, RangeSortExec, SortKeyExec};
 use crate::plan::explain;
-use crate::plan::tree::{Key, Name, Names, Node};
+use crate::plan::tree::{Key, Name, Names, Node, Op};
 
 /// A heap cannot spill, so a larger LIMIT takes a whole sort.
 const MOST_ROWS_IN_HEAP: usize = 50_000;
@@ -29,31 +29,63 @@ impl Builder<'_> {
         keys: &[Key],
         limit: Option<usize>,
     ) -> Result<Step> {
-        let keys = together.iter().cloned().map(Key::ascending).chain(keys.iter().cloned());
-        let keys = keys.unique_by(|key| key.name.clone()).collect_vec();
-        let step = self.exactly(node, &with(needed, keys.iter().map(|key| &key.name)))?;
+        let keys = unique(together.iter().cloned().map(Key::ascending).chain(keys.iter().cloned()));
+        let with_keys = with(needed, keys.iter().map(|key| &key.name));
+        let step = self.exactly(node, &with_keys)?;
+        if !together.is_empty() || keys.is_empty() || !step.is_spread() {
+            return self.sort(self.keyed(step, together)?, needed, together.len(), &keys, limit);
+        }
+        let step = self.collected(self.sort(step, &with_keys, 0, &keys, limit)?);
+        match limit.filter(|&limit| limit <= MOST_ROWS_IN_HEAP) {
+            Some(_) => self.sort(step, needed, 0, &keys, limit),
+            None => merged(step, &keys)?.extended(needed, &[]),
+        }
+    }
+
+    /// The rows of `node`, on the workers that `place` sends them to. If `node` is a sort, each
+    /// worker sorts only its own.
+    pub(super) fn placed(
+        &mut self,
+        node: &Node,
+        needed: &Names,
+        place: impl FnOnce(&Self, Step) -> Result<Step>,
+    ) -> Result<Step> {
+        let Op::Sort { keys, limit: None } = &node.op else {
+            let step = self.exactly(node, needed)?;
+            return place(self, step);
+        };
+        let step = self.exactly(&node.inputs[0], &with(needed, keys.iter().map(|it| &it.name)))?;
+        self.sort(place(self, step)?, needed, 0, &unique(keys.iter().cloned()), None)
+    }
+
+    /// Sorts the rows on each worker. The first `together` of the `keys` make a group.
+    fn sort(
+        &self,
+        step: Step,
+        needed: &Names,
+        together: usize,
+        keys: &[Key],
+        limit: Option<usize>,
+    ) -> Result<Step> {
         if keys.is_empty() {
             return Ok(step.gathered());
         }
-        let text = format!("Sort by {}", explain::keys(&keys));
+        let text = format!("Sort by {}", explain::keys(keys));
         if let Some(limit) = limit.filter(|&limit| limit <= MOST_ROWS_IN_HEAP) {
-            return top(step, &keys, limit, &text);
+            return top(step, keys, limit, &text);
         }
-        let columns: Vec<_> = keys
-            .iter()
-            .map(|key| step.index(&key.name).map(|index| (index, key.options)))
-            .try_collect()?;
+        let columns = step.sort_columns(keys)?;
         let carried = step.indices_among(needed);
         let schema = Arc::new(step.schema().project(&carried)?);
         let threads = if step.partitions() > 1 { self.threads } else { 1 };
         let operator =
-            RangeSortExec::new(&columns, together.len(), carried, &step.schema(), self.threads)?;
+            RangeSortExec::new(&columns, together, carried, &step.schema(), self.threads)?;
         let known = keys.iter().map_while(|key| sort_expr(key, &schema).ok()).collect_vec();
         let promises = EquivalenceProperties::new_with_orderings(schema, [known]);
         let exec = operator.plan_with(
             Some(step.exec.clone()),
             promises,
-            if together.is_empty() { 1 } else { threads },
+            if together == 0 { 1 } else { threads },
         );
         let text =
             format!("{text}, merging ranges of keys on {}", explain::count(threads, "thread"));
@@ -79,6 +111,22 @@ impl Builder<'_> {
             keys.join(", ")
         )))
     }
+}
+
+fn unique(keys: impl Iterator<Item = Key>) -> Vec<Key> {
+    keys.unique_by(|key| key.name.clone()).collect()
+}
+
+/// One stream from partitions that are each in the order of `keys`.
+fn merged(step: Step, keys: &[Key]) -> Result<Step> {
+    let key = Key::ascending("sort key".to_owned());
+    let keyed = SortKeyExec(step.sort_columns(keys)?).plan_adding(
+        step.exec.clone(),
+        &key.name,
+        DataType::LargeBinary,
+    );
+    let merge = SortPreservingMergeExec::new([sort_expr(&key, &keyed.schema())?].into(), keyed);
+    Ok(step.then(Arc::new(merge)).saying("Merge the sorted rows").starting(Boundary::Reducers))
 }
 
 fn sort_expr(key: &Key, schema: &Schema) -> Result<PhysicalSortExpr> {

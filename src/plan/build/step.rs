@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
@@ -12,9 +13,10 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
 use super::Compiler;
+use crate::cluster::Exchange;
 use crate::error::Result;
 use crate::exec::{ConcatExec, Operator};
-use crate::plan::tree::{Definition, Name, Names};
+use crate::plan::tree::{Definition, Key, Name, Names};
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -22,7 +24,32 @@ pub struct Step {
     /// What EXPLAIN says, unless the step is mere plumbing.
     pub text: Option<String>,
     pub boundary: Boundary,
+    pub spread: Spread,
+    pub link: Link,
     pub inputs: Vec<Step>,
+}
+
+/// Which workers have a step's rows.
+#[derive(Clone, Debug)]
+pub enum Spread {
+    /// The first, or the one process that there is.
+    One,
+    /// All of them, as `Route::Keys` of any one of these lists of columns would divide the rows.
+    All(Vec<Vec<Name>>),
+}
+
+impl Spread {
+    pub const ANYHOW: Self = Self::All(Vec::new());
+}
+
+/// What ties a step to others than its inputs.
+#[derive(Clone, Debug)]
+pub enum Link {
+    None,
+    /// It sends its rows through this.
+    Exchange(Arc<Exchange>),
+    /// It reads the shared plan of this number.
+    Shared(usize),
 }
 
 /// Whether a step starts a stage, and what Hive would call that stage's tasks.
@@ -34,12 +61,15 @@ pub enum Boundary {
 }
 
 impl Step {
-    pub fn source(exec: Arc<dyn ExecutionPlan>) -> Self {
-        Self::over(Vec::new(), exec).starting(Boundary::Mappers)
+    pub fn source(exec: Arc<dyn ExecutionPlan>, is_spread: bool) -> Self {
+        let spread = if is_spread { Spread::ANYHOW } else { Spread::One };
+        Self { spread, ..Self::over(Vec::new(), exec).starting(Boundary::Mappers) }
     }
 
+    /// Its rows are where those of its last input are.
     pub fn over(inputs: Vec<Self>, exec: Arc<dyn ExecutionPlan>) -> Self {
-        Self { exec, text: None, boundary: Boundary::None, inputs }
+        let spread = inputs.last().map_or(Spread::One, |input| input.spread.clone());
+        Self { exec, text: None, boundary: Boundary::None, spread, link: Link::None, inputs }
     }
 
     pub fn then(self, exec: Arc<dyn ExecutionPlan>) -> Self {
@@ -54,6 +84,34 @@ impl Step {
 
     pub fn starting(self, boundary: Boundary) -> Self {
         Self { boundary, ..self }
+    }
+
+    pub fn is_spread(&self) -> bool {
+        matches!(self.spread, Spread::All(_))
+    }
+
+    /// On how many of the `workers` it runs.
+    pub fn tasks(&self, workers: usize) -> usize {
+        if self.is_spread() { workers } else { 1 }
+    }
+
+    /// The lists of columns by which its rows are divided among the workers.
+    pub fn spread_keys(&self) -> &[Vec<Name>] {
+        match &self.spread {
+            Spread::All(lists) => lists,
+            Spread::One => &[],
+        }
+    }
+
+    /// Says by which `lists` of columns the rows are divided, if they are spread.
+    pub fn spread_by(self, lists: Vec<Vec<Name>>) -> Self {
+        if self.is_spread() { Self { spread: Spread::All(lists), ..self } } else { self }
+    }
+
+    /// Whether all rows with equal `keys` are on one worker.
+    pub fn keeps_together(&self, keys: &[Name]) -> bool {
+        let is_among_keys = |list: &Vec<Name>| list.iter().all(|name| keys.contains(name));
+        !self.is_spread() || self.spread_keys().iter().any(is_among_keys)
     }
 
     /// This step and all below it.
@@ -76,6 +134,10 @@ impl Step {
 
     pub fn indices<'a>(&self, names: impl IntoIterator<Item = &'a Name>) -> Result<Vec<usize>> {
         names.into_iter().map(|name| self.index(name)).collect()
+    }
+
+    pub fn sort_columns(&self, keys: &[Key]) -> Result<Vec<(usize, SortOptions)>> {
+        keys.iter().map(|key| Ok((self.index(&key.name)?, key.options))).collect()
     }
 
     /// The columns that are among `names`.
@@ -130,7 +192,7 @@ impl Step {
         Ok(self.then(Arc::new(exec)))
     }
 
-    /// One partition, with rows in whatever order they arrive.
+    /// One partition on each worker, with rows in whatever order they arrive.
     pub fn gathered(self) -> Self {
         if self.partitions() == 1 {
             return self;

@@ -2,22 +2,20 @@
 //!
 //! That side starts only when the held side has been read, so every such scan finds the set filled.
 
-use std::sync::Arc;
-
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::Expr;
 
 use super::drops_unmatched_right;
-use crate::exec::{KeySet, ScanOutput};
-use crate::plan::tree::{Join, Node, Op};
+use crate::exec::ScanOutput;
+use crate::plan::tree::{Join, KeySetId, Node, Op};
 
 pub fn offer_keys(join: &mut Join, streamed: &mut Node) {
     if !drops_unmatched_right(join.kind) || join.nulls == NullEquality::NullEqualsNull {
         return;
     }
     for (number, (_, key)) in join.on.iter().enumerate() {
-        let set = Arc::default();
-        if key.try_as_col().is_some_and(|column| offer(streamed, &column.name, &set)) {
+        let set = KeySetId::unique();
+        if key.try_as_col().is_some_and(|column| offer(streamed, &column.name, set)) {
             join.key_sets.push((number, set));
         }
     }
@@ -26,7 +24,7 @@ pub fn offer_keys(join: &mut Join, streamed: &mut Node) {
 /// Lets scans under `node` drop rows whose `name` is not in `set`, wherever that can only remove
 /// such rows from `node`. Returns whether any scan took it.
 #[recursive::recursive]
-fn offer(node: &mut Node, name: &str, set: &Arc<KeySet>) -> bool {
+fn offer(node: &mut Node, name: &str, set: KeySetId) -> bool {
     let Node { op, inputs } = node;
     let source = |expr: &Expr| expr.try_as_col().map(|column| column.name.clone());
     match op {
@@ -36,7 +34,7 @@ fn offer(node: &mut Node, name: &str, set: &Arc<KeySet>) -> bool {
                     scan.output(name),
                     Some(ScanOutput::Data(_) | ScanOutput::PartitionKey(_))
                 );
-            scan.key_sets.extend(is_usable.then(|| (name.to_owned(), set.clone())));
+            scan.key_sets.extend(is_usable.then(|| (name.to_owned(), set)));
             is_usable
         }
         Op::Compute(_) | Op::Filter(_) | Op::Broadcast => offer(&mut inputs[0], name, set),

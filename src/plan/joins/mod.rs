@@ -44,7 +44,7 @@ fn choose_sides(node: &mut Node, take_shortcuts: bool) {
 }
 
 /// Whether a MAPJOIN hint names this side.
-fn is_hinted(node: &Node) -> bool {
+pub fn is_hinted(node: &Node) -> bool {
     match node.op {
         Op::Broadcast => true,
         Op::Compute(_) | Op::Filter(_) => is_hinted(&node.inputs[0]),

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::exec::{ScanOutput, Split};
-use crate::plan::build::{physical, scan_of};
+use crate::plan::build::{KeySets, physical, scan_of};
 use crate::plan::engine::Environment;
 use crate::plan::tree::{Names, Node, Op, Statistics, TableScan, referenced};
 
@@ -57,6 +57,7 @@ fn sample(
         &TableScan { conditions: Vec::new(), ..table.clone() },
         &needed,
         environment,
+        &mut KeySets::default(),
     )?);
     // The middle is more typical of a sorted table, but no row group need start there.
     let first_batch = |split: usize| Some((split, scan.read(split, None).ok()?.next()?.ok()?));

@@ -17,6 +17,7 @@ use datafusion::common::{DFSchema, JoinType};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{self as logical, Expr, FetchType, LogicalPlan, SkipType};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use self::order::Arrangement;
 use self::shared::SharedPlan;
@@ -29,22 +30,36 @@ use crate::bail;
 use crate::error::Result;
 
 /// A lowered statement.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Statement {
     pub root: Node,
-    pub columns: Vec<Name>,
+    /// Each column of the result, and the name that it is given there.
+    pub columns: Vec<(Name, String)>,
     /// The plans that `Op::Replay` refers to by number.
     pub shared: Vec<Node>,
     /// For EXPLAIN: the sorts and shuffles that were avoided, and why.
     pub avoided: Vec<String>,
 }
 
+impl Statement {
+    pub fn roots(&self) -> impl Iterator<Item = &Node> {
+        self.shared.iter().chain([&self.root])
+    }
+
+    pub fn has(&self, test: impl Fn(&Op) -> bool) -> bool {
+        self.roots().any(|root| root.any(&test))
+    }
+}
+
 pub fn lower(plan: LogicalPlan, environment: &Environment) -> Result<Statement> {
     let mut lowering = Lowering { environment, names: 0, shared: Vec::new(), avoided: Vec::new() };
+    let names = plan.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
     let mut result = lowering.statement(plan)?;
     lowering.sort_for_reader(&mut result, None)?;
     plan_joins(&mut result.node, environment)?;
     let shared = lowering.shared.into_iter().map(|shared| shared.lowered.node).collect();
-    Ok(Statement { root: result.node, columns: result.columns, shared, avoided: lowering.avoided })
+    let columns = result.columns.into_iter().zip(names).collect();
+    Ok(Statement { root: result.node, columns, shared, avoided: lowering.avoided })
 }
 
 struct Lowering<'a> {
@@ -329,7 +344,7 @@ impl Lowering<'_> {
         }
         let multiplies = !lists.is_empty();
         lowered.node.push(Op::Compute(copies));
-        lowered.node.push(Op::Unnest { lists, structs, options: unnest.options.clone() });
+        lowered.node.push(Op::Unnest { lists, structs, nulls: unnest.options.null_handling });
         if multiplies {
             let element = self.name("element");
             lowered.node.push(Op::Number(element.clone()));

@@ -12,14 +12,15 @@ use itertools::Itertools;
 use super::{Lowered, Lowering, Scope};
 use crate::error;
 use crate::error::Result;
-use crate::plan::build::shape;
 use crate::plan::joins::plan_joins;
 use crate::plan::nodes::{HiveNode, Kind, Shared};
-use crate::plan::tree::{Name, Node, Op, Replay};
+use crate::plan::shape::Types;
+use crate::plan::tree::{Name, Node, Op, Replay, ReplayedColumn};
 
 pub(super) struct SharedPlan {
     plan: Shared,
     pub lowered: Lowered,
+    types: Types,
 }
 
 impl Lowering<'_> {
@@ -55,7 +56,7 @@ impl Lowering<'_> {
             };
             let mut lowered = self.statement(source)?;
             plan_joins(&mut lowered.node, self.environment)?;
-            self.shared.push(SharedPlan { plan: shared, lowered });
+            self.shared.push(SharedPlan { plan: shared, types: lowered.node.types()?, lowered });
         }
         Ok(())
     }
@@ -77,16 +78,20 @@ impl Lowering<'_> {
         for name in columns.iter_mut().chain(&mut position).chain(arranged) {
             *name = renamed.entry(name.clone()).or_insert_with(|| self.name(name)).clone();
         }
-        let source = &self.shared[number].lowered.node;
-        let (schema, threads) =
-            shape(source, &renamed.keys().cloned().collect(), number, self.environment)?;
-        let pairs = renamed.into_iter().sorted().map(|(source, name)| {
-            Ok((schema.field_with_name(&source)?.clone().with_name(name), source))
+        let SharedPlan { lowered, types, .. } = &self.shared[number];
+        let replayed = renamed.into_iter().sorted().map(|(source, name)| {
+            Ok(ReplayedColumn { name, data_type: types.of(&source)?, source })
+        });
+        let is_parallel = lowered.node.is_divided(&|leaf| match leaf {
+            Op::Scan(scan) => scan.listing.threads > 1,
+            Op::Replay(replay) => replay.is_parallel,
+            _ => false,
         });
         let node = Node::leaf(Op::Replay(Replay {
             shared: number,
-            columns: pairs.collect::<Result<_>>()?,
-            threads,
+            columns: replayed.collect::<Result<_>>()?,
+            is_parallel,
+            is_spread: false,
             rows,
             bytes,
         }));

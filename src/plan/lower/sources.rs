@@ -45,6 +45,7 @@ impl Lowering<'_> {
             conditions: Vec::new(),
             key_sets: Vec::new(),
             by_bucket: false,
+            is_spread: false,
             statistics: None,
         };
         // A sample of rows is taken before any is filtered.
