@@ -98,7 +98,7 @@ fn samples(context: &Context) -> (RecordBatch, Vec<Typed>) {
     (RecordBatch::try_new(storage_schema(&columns), arrays).unwrap(), values)
 }
 
-fn evaluate(value: &Typed, batch: &RecordBatch) -> skep::error::Result<ArrayRef> {
+pub fn evaluate(value: &Typed, batch: &RecordBatch) -> skep::error::Result<ArrayRef> {
     let schema = DFSchema::try_from(batch.schema())?;
     let physical =
         create_physical_expr(&value.expr, &schema, &Default::default(), &Default::default())?;

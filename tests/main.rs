@@ -19,6 +19,7 @@ mod protocol;
 mod recovery;
 mod reducers;
 mod script;
+mod shortcuts;
 mod sql;
 mod support;
 mod text;

@@ -20,19 +20,21 @@ pub struct Civil {
 }
 
 impl Civil {
+    /// Neri and Schneider's method, in which one product gives a quotient and its remainder.
     #[inline]
     pub fn from_days(days: i64) -> Self {
         let shifted = days + EPOCH_SHIFT;
         let era = shifted.div_euclid(DAYS_PER_ERA);
-        let of_era = shifted.rem_euclid(DAYS_PER_ERA) as u32;
-        let year = (of_era - of_era / 1460 + of_era / 36_524 - of_era / 146_096) / 365;
-        let of_year = of_era - (365 * year + year / 4 - year / 100);
-        let from_march = (5 * of_year + 2) / 153;
-        let month = if from_march < 10 { from_march + 3 } else { from_march - 9 };
+        let quarters = 4 * shifted.rem_euclid(DAYS_PER_ERA) as u32 + 3;
+        let (century, of_century) = (quarters / DAYS_PER_ERA as u32, quarters % DAYS_PER_ERA as u32);
+        let years = 2_939_745 * u64::from(of_century | 3);
+        let from_march = years as u32 / (4 * 2_939_745);
+        let months = 2141 * from_march + 197_913;
+        let is_next_year = i64::from(from_march >= 306);
         Self {
-            year: era * 400 + i64::from(year) + i64::from(month <= 2),
-            month: i64::from(month),
-            day: i64::from(of_year - (153 * from_march + 2) / 5 + 1),
+            year: era * 400 + i64::from(100 * century + (years >> 32) as u32) + is_next_year,
+            month: i64::from(months >> 16) - 12 * is_next_year,
+            day: i64::from((months & 0xFFFF) / 2141 + 1),
         }
     }
 

@@ -30,7 +30,54 @@ pub const WEEKDAYS: [&str; 7] =
 const FRACTION: u8 = b'f';
 
 #[derive(Debug)]
-pub struct DatePattern(Vec<Part>);
+pub struct DatePattern {
+    parts: Vec<Part>,
+    stencil: Option<Stencil>,
+}
+
+/// A pattern of literals and the usual pairs of digits, whose text always has the same length.
+#[derive(Debug, Default)]
+struct Stencil {
+    text: Vec<u8>,
+    /// Where each pair goes, and its place in [`Stencil::PAIRS`].
+    holes: Vec<(usize, usize)>,
+}
+
+impl Stencil {
+    /// `C` is the century.
+    const PAIRS: [u8; 7] = *b"CyMdHms";
+
+    fn new(parts: &[Part]) -> Option<Self> {
+        let mut stencil = Self::default();
+        for part in parts {
+            match part {
+                Part::Literal(text) => stencil.text.extend(text.bytes()),
+                Part::Number(b'y', 4) => b"Cy".iter().try_for_each(|half| stencil.cut(half))?,
+                Part::Number(letter, 2) => stencil.cut(letter)?,
+                _ => return None,
+            }
+        }
+        Some(stencil)
+    }
+
+    fn cut(&mut self, letter: &u8) -> Option<()> {
+        self.holes.push((self.text.len(), Self::PAIRS.iter().position(|pair| pair == letter)?));
+        self.text.extend(b"00");
+        Some(())
+    }
+
+    #[inline]
+    fn fill(&self, date: Civil, clock: u32, out: &mut Vec<u8>) {
+        let [year, month, day] = [date.year as u32, date.month as u32, date.day as u32];
+        let pairs = [year / 100, year % 100, month, day, clock / 3600, clock / 60 % 60, clock % 60];
+        let start = out.len();
+        out.extend_from_slice(&self.text);
+        let text = &mut out[start..];
+        for &(at, pair) in &self.holes {
+            text[at..at + 2].copy_from_slice(&print::two_digits(pairs[pair]));
+        }
+    }
+}
 
 #[derive(Debug)]
 enum Part {
@@ -79,7 +126,7 @@ impl DatePattern {
         if is_quoted {
             bail!(InvalidDatetimeFormat, "the date pattern \"{pattern}\" has an unclosed quote");
         }
-        Ok(Self(parts))
+        Ok(Self { stencil: Stencil::new(&parts), parts })
     }
 
     /// A pattern of Joda-Time, for parsing. There `S` is a fraction, and `Y` an ordinary year.
@@ -89,7 +136,8 @@ impl DatePattern {
             Part::Number(b'Y', width) => Part::Number(b'y', width),
             other => other,
         };
-        Ok(Self(Self::new(pattern)?.0.into_iter().map(translate).collect()))
+        let parts = Self::new(pattern)?.parts.into_iter().map(translate).collect();
+ Ok(Self { parts, stencil: None })
     }
 
     /// Appends a wall-clock time. `zone` serves only the letters that name it.
@@ -98,7 +146,10 @@ impl DatePattern {
         let (days, clock) =
             (seconds.div_euclid(SECONDS_PER_DAY), seconds.rem_euclid(SECONDS_PER_DAY));
         let date = Civil::from_days(days);
-        for part in &self.0 {
+        if let (Some(stencil), 1..10_000) = (&self.stencil, date.year) {
+            return stencil.fill(date, clock as u32, out);
+        }
+        for part in &self.parts {
             match *part {
                 Part::Literal(ref text) => match text.as_bytes() {
                     [byte] => out.push(*byte),
@@ -126,7 +177,7 @@ impl DatePattern {
     /// returns the text that is left.
     pub fn parse<'a>(&self, mut text: &'a str) -> Option<(i128, Option<Zone>, &'a str)> {
         let mut fields = Fields::default();
-        for (index, part) in self.0.iter().enumerate() {
+        for (index, part) in self.parts.iter().enumerate() {
             let (letter, width) = match part {
                 Part::Literal(literal) => {
                     text = text.strip_prefix(literal.as_str())?;
@@ -141,7 +192,7 @@ impl DatePattern {
             }
             // The width limits a number only when another follows at once.
             let most =
-                if let Some(Part::Number(..)) = self.0.get(index + 1) { width.min(9) } else { 9 };
+                if let Some(Part::Number(..)) = self.parts.get(index + 1) { width.min(9) } else { 9 };
             let sign = usize::from(text.starts_with('-'));
             let digits = text.bytes().skip(sign).take(most).take_while(u8::is_ascii_digit).count();
             let number: i64 = text[..sign + digits].parse().ok()?;

@@ -1,14 +1,23 @@
 //! Scans JSON text in place, so that only what is asked for is decoded.
 
-/// Appends the text that a JSON string, with its quotes, stands for.
+use std::ops::Range;
+
+use super::short;
+
+/// The text that a JSON string, with its quotes, stands for. `room` holds it if it has escapes.
 #[inline]
-pub fn unescape(string: &[u8], out: &mut Vec<u8>) -> Option<()> {
+pub fn text_of<'a>(string: &'a [u8], room: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     let inside = &string[1..string.len() - 1];
-    if inside.iter().fold(false, |has_escape, byte| has_escape | (*byte == b'\\')) {
-        return unescape_inside(inside, out);
+    if memchr::memchr(b'\\', inside).is_none() {
+        return Some(inside);
     }
-    out.extend_from_slice(inside);
-    Some(())
+    room.clear();
+    unescape_inside(inside, room).map(|()| &room[..])
+}
+
+/// Appends the text that a JSON string, with its quotes, stands for.
+pub fn unescape(string: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    unescape_inside(&string[1..string.len() - 1], out)
 }
 
 fn unescape_inside(mut rest: &[u8], out: &mut Vec<u8>) -> Option<()> {
@@ -91,30 +100,110 @@ impl<'a> Scanner<'a> {
     /// Follows `keys` through the object at hand and those inside it, in the pass that checks it.
     /// Gives the value at which that ends, if any, and how many keys led there. The last of equal
     /// keys counts.
-    pub fn follow(self, keys: &[String]) -> Option<Option<(&'a [u8], usize)>> {
+    pub fn follow(self, keys: &[String]) -> Option<Found<'a>> {
         let mut found = None;
-        follow(self.text, self.at, keys, 0, &mut found).map(|_| found)
+        follow(self.text, self.at, keys, 0, &mut found, &mut |_| ())?;
+        Some(found.map(|(value, followed)| (&self.text[value], followed)))
     }
 }
 
-fn follow<'a>(
-    text: &'a [u8],
+/// A value, and how many keys led to it.
+pub type Found<'a> = Option<(&'a [u8], usize)>;
+
+/// Follows the same keys through one object after another. The objects of a column mostly differ
+/// in their values alone, so the text between those is compared with an earlier one's, not parsed.
+#[derive(Default)]
+pub struct Follower<'a> {
+    /// Ends with the object. Empty if there is none to compare with.
+    model: &'a [u8],
+    values: Vec<Stop>,
+    /// Where the value starts that the keys lead to in the model.
+    wanted: Option<usize>,
+    /// How many objects to parse before the next is compared, and how many after a further miss.
+    pause: u32,
+    next_pause: u32,
+}
+
+/// A value that [`follow`] does not enter.
+struct Stop {
+    place: Range<usize>,
+    depth: u32,
+    /// Whether it would have, had the value been an object.
+    is_on_the_way: bool,
+}
+
+impl<'a> Follower<'a> {
+    /// As [`Scanner::follow`]. Call [`forget`](Self::forget) before `keys` change.
+    #[inline]
+    pub fn follow(&mut self, text: &'a [u8], keys: &[String]) -> Option<Found<'a>> {
+        if self.pause > 0 {
+            self.pause -= 1;
+            return Scanner::new(text).follow(keys);
+        }
+        if let Some(value) = self.compare(text) {
+            self.next_pause = 0;
+            return Some(value.map(|value| (value, keys.len())));
+        }
+        self.pause = self.next_pause.saturating_sub(2);
+        self.next_pause += 1;
+        self.learn(text, keys)
+    }
+
+    pub fn forget(&mut self) {
+        self.model = &[];
+    }
+
+    /// The wanted value, if `text` is the model with other valid values.
+    #[inline]
+    fn compare(&self, text: &'a [u8]) -> Option<Option<&'a [u8]>> {
+        let (mut at, mut compared, mut found) = (0, 0, None);
+        for Stop { place, depth, .. } in &self.values {
+            self.model.get(place.start)?;
+            short::starts_with(&text[at..], self.model, compared..place.start).then_some(())?;
+            let start = at + place.start - compared;
+            (at, compared) = (value_end(text, *text.get(start)?, start, *depth)?, place.end);
+            if self.wanted == Some(place.start) {
+                found = Some(&text[start..at]);
+            }
+        }
+        let ending = compared..self.model.len();
+        (!ending.is_empty() && short::starts_with(&text[at..], self.model, ending)).then_some(found)
+    }
+
+    fn learn(&mut self, text: &'a [u8], keys: &[String]) -> Option<Found<'a>> {
+        let mut found = None;
+        self.forget();
+        self.values.clear();
+        let end = follow(text, 0, keys, 0, &mut found, &mut |stop| self.values.push(stop))?;
+        if !self.values.iter().any(|stop| stop.is_on_the_way) {
+            (self.model, self.wanted) = (&text[..end], found.as_ref().map(|(at, _)| at.start));
+        }
+        Some(found.map(|(value, followed)| (&text[value], followed)))
+    }
+}
+
+fn follow(
+    text: &[u8],
     open: usize,
     keys: &[String],
     depth: u32,
-    found: &mut Option<(&'a [u8], usize)>,
+    found: &mut Option<(Range<usize>, usize)>,
+    visit: &mut impl FnMut(Stop),
 ) -> Option<usize> {
     let (name, followed) = (keys.get(depth as usize)?.as_bytes(), depth as usize + 1);
     object_end(text, open, |key, first, start| {
-        if !names(key, name) {
-            return value_end(text, first, start, depth);
+        let is_named = names(key, name);
+        let is_on_the_way = is_named && followed < keys.len();
+        if is_on_the_way && first == b'{' && depth < DEEPEST {
+            *found = None;
+            return follow(text, start, keys, depth + 1, found, visit);
         }
-        *found = None;
-        if first == b'{' && followed < keys.len() && depth < DEEPEST {
-            return follow(text, start, keys, depth + 1, found);
+        let end = value_end(text, first, start, depth)?;
+        if is_named {
+            *found = Some((start..end, followed));
         }
-        value_end(text, first, start, depth)
-            .inspect(|end| *found = Some((&text[start..*end], followed)))
+        visit(Stop { place: start..end, depth, is_on_the_way });
+        Some(end)
     })
 }
 
@@ -200,7 +289,7 @@ fn string_end(text: &[u8], quote: usize) -> Option<usize> {
 #[inline(always)]
 fn number_end(text: &[u8], at: usize) -> Option<usize> {
     let digits = |from: usize| {
-        let count = text.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = short::leading_digits(text.get(from..)?);
         (count > 0).then_some(from + count)
     };
     let mut at = digits(at)?;

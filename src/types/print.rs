@@ -5,9 +5,35 @@ use num_bigint::BigUint;
 
 use super::calendar::{Civil, SECONDS_PER_DAY, Zone, split_seconds};
 
+const EIGHT_ZEROS: u64 = u64::from_ne_bytes([b'0'; 8]);
+const NINE_DIGITS: u32 = 100_000_000;
+
+/// The digits of a number below 10^8, one in each byte and the first in the lowest.
+#[inline(always)]
+fn eight_digits(value: u32) -> u64 {
+    let fours = u64::from(value / 10_000) | u64::from(value % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x7F_0000_007F;
+    let pairs = hundreds | (fours - hundreds * 100) << 16;
+    let tens = ((pairs * 103) >> 10) & 0x000F_000F_000F_000F;
+    tens | (pairs - tens * 10) << 8
+}
+
+/// Appends the last `count` of eight digits in one store, and cuts off the excess.
+#[inline(always)]
+fn last_digits(digits: u64, count: usize, out: &mut Vec<u8>) {
+    let end = out.len() + count;
+    out.extend_from_slice(&((digits | EIGHT_ZEROS) >> (64 - 8 * count)).to_le_bytes());
+    out.truncate(end);
+}
+
 #[inline]
-pub fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+pub fn integer(value: impl itoa::Integer + TryInto<u32>, out: &mut Vec<u8>) {
+    if let Ok(small @ ..NINE_DIGITS) = value.try_into() {
+        let digits = eight_digits(small);
+        last_digits(digits, 8 - (digits | 1 << 56).trailing_zeros() as usize / 8, out);
+    } else {
+        out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    }
 }
 
 #[inline]
@@ -16,12 +42,12 @@ pub fn boolean(value: bool, out: &mut Vec<u8>) {
 }
 
 /// An integer with zeros in front, up to `width` digits.
-#[inline]
+#[inline(always)]
 pub fn padded(value: i64, width: usize, out: &mut Vec<u8>) {
     match (width, value) {
         (2, 0..100) => out.extend_from_slice(&two_digits(value as u32)),
         (4, 0..10_000) => out.extend_from_slice(
-            [value / 100, value % 100].map(|half| two_digits(half as u32)).as_flattened(),
+            [value as u32 / 100, value as u32 % 100].map(two_digits).as_flattened(),
         ),
         _ => padded_to_any_width(value, width, out),
     }
@@ -35,9 +61,18 @@ fn padded_to_any_width(value: i64, width: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(digits.as_bytes());
 }
 
+/// For a value below 100.
 #[inline]
-fn two_digits(value: u32) -> [u8; 2] {
-    [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
+pub fn two_digits(value: u32) -> [u8; 2] {
+    const PAIRS: [[u8; 2]; 128] = {
+        let (mut pairs, mut value) = ([[0; 2]; 128], 0);
+        while value < 100 {
+            pairs[value as usize] = [b'0' + value / 10, b'0' + value % 10];
+            value += 1;
+        }
+        pairs
+    };
+    PAIRS[value as usize % PAIRS.len()]
 }
 
 /// Java 8's `Double.toString`.
@@ -101,26 +136,38 @@ fn large_digits(value: f64, bits: u32, out: &mut Vec<u8>) -> i32 {
         integer((value as u64 + unit / 2) / unit, out);
         return (out.len() - start) as i32 + noise as i32 - 1;
     }
-    // Take digits until what is left lies strictly within half a unit of the last bit.
+    // Drop digits while what is left lies strictly within half a unit of the last bit.
     let exact = BigUint::from(fraction | 1 << 52) << (binary_exponent - 52);
-    let margin = BigUint::from(1_u8) << (binary_exponent - bits - u32::from(fraction == 0));
-    let mut dropped = exact.to_string().len() as u32 - 2;
-    loop {
+    let margin_bits = binary_exponent - bits - u32::from(fraction == 0);
+    let margin = BigUint::from(1_u8) << margin_bits;
+    let without = |dropped: u32| {
         let unit = BigUint::from(10_u8).pow(dropped);
         let below = &exact % &unit;
         let above = &unit - &below;
-        if below < margin || above < margin {
-            let digits = &exact / &unit + u8::from(above < below);
-            out.extend_from_slice(digits.to_string().as_bytes());
-            return (out.len() - start) as i32 + dropped as i32 - 1;
-        }
-        dropped -= 1;
-    }
+        (below < margin || above < margin)
+            .then(|| (&exact / &unit + u8::from(above < below), dropped))
+    };
+    // A unit below the margin always passes, and Java keeps two digits at least.
+    let (fewest, most) = (margin_bits * 3 / 10, exact.to_string().len() as u32 - 2);
+    let (digits, dropped) = (fewest..=most).map_while(without).last().unwrap_or_default();
+    out.extend_from_slice(digits.to_string().as_bytes());
+    (out.len() - start) as i32 + dropped as i32 - 1
 }
 
 /// A decimal with all `scale` digits of its fraction.
 #[inline]
 pub fn decimal(value: i128, scale: u8, out: &mut Vec<u8>) {
+    let (Ok(small @ ..NINE_DIGITS), scale @ 1..8) = (value.try_into(), usize::from(scale)) else {
+        return any_decimal(value, scale, out);
+    };
+    let digits = eight_digits(small);
+    let whole = digits << (8 * scale);
+    last_digits(whole, 8 - (whole | 1 << 56).trailing_zeros() as usize / 8, out);
+    out.push(b'.');
+    last_digits(digits, scale, out);
+}
+
+fn any_decimal(value: i128, scale: u8, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = match u64::try_from(value.unsigned_abs()) {
         Ok(small) => buffer.format(small),
@@ -142,14 +189,9 @@ pub fn decimal(value: i128, scale: u8, out: &mut Vec<u8>) {
 #[inline]
 pub fn date(days: impl Into<i64>, out: &mut Vec<u8>) {
     let Civil { year, month, day } = Civil::from_days(days.into());
+    padded(year, 4, out);
     let ([m0, m1], [d0, d1]) = (two_digits(month as u32), two_digits(day as u32));
-    if let Ok(year @ 0..=9999) = u32::try_from(year) {
-        let ([y0, y1], [y2, y3]) = (two_digits(year / 100), two_digits(year % 100));
-        out.extend_from_slice(&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]);
-    } else {
-        padded(year, 4, out);
-        out.extend_from_slice(&[b'-', m0, m1, b'-', d0, d1]);
-    }
+    out.extend_from_slice(&[b'-', m0, m1, b'-', d0, d1]);
 }
 
 /// A space and the time of day.

@@ -9,7 +9,7 @@ use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, StringViewArray};
 use encoding_rs::Encoding;
 
 /// In a view that holds its value, the bits that only a byte outside ASCII sets.
-pub(super) const HIGH_BITS: u128 = u128::from_ne_bytes([0x80; 16]) << 32;
+pub const HIGH_BITS: u128 = u128::from_ne_bytes([0x80; 16]) << 32;
 
 const FIRST: u32 = 0x10_FF00;
 /// The first byte of every stand-in, and of no character in common use.

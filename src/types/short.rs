@@ -40,12 +40,51 @@ pub fn is_equal(one: &[u8], other: &[u8]) -> bool {
     one == other
 }
 
+/// Whether `text` starts with `source[range]`.
+#[inline(always)]
+pub fn starts_with(text: &[u8], source: &[u8], range: Range<usize>) -> bool {
+    match (text.first_chunk(), source[range.start..].first_chunk(), range.len()) {
+        (Some(mine), Some(theirs), length @ ..=16) => {
+            let difference = u128::from_le_bytes(*mine) ^ u128::from_le_bytes(*theirs);
+            difference.trailing_zeros() as usize >= 8 * length
+        }
+        (.., 1) => text.first() == source.get(range.start),
+        _ => text.starts_with(&source[range]),
+    }
+}
+
+/// A bit for each byte of `word` that equals `byte`.
+#[inline(always)]
+pub fn matches(word: [u8; 8], byte: u8) -> u64 {
+    const LOW_SEVEN: u64 = u64::from_ne_bytes([0x7F; 8]);
+    let difference = u64::from_le_bytes(word) ^ u64::from_ne_bytes([byte; 8]);
+    let is_zero = !(((difference & LOW_SEVEN) + LOW_SEVEN) | difference | LOW_SEVEN);
+    (is_zero >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56
+}
+
+/// How many digits `text` starts with.
+#[inline(always)]
+pub fn leading_digits(text: &[u8]) -> usize {
+    match text.first_chunk().map(|word| others_than_digits(u64::from_le_bytes(*word) ^ ZEROS)) {
+        Some(others @ 1..) => others.trailing_zeros() as usize / 8,
+        _ => text.iter().take_while(|byte| byte.is_ascii_digit()).count(),
+    }
+}
+
+const EACH: u64 = u64::from_ne_bytes([1; 8]);
+const ZEROS: u64 = EACH * b'0' as u64;
+
+/// Has bits in the first byte of `values` that is above 9, and none before it.
+#[inline(always)]
+fn others_than_digits(values: u64) -> u64 {
+    (values | values.wrapping_add(EACH * 6)) & (EACH * 0xF0)
+}
+
 /// The value of eight digits, if that is what they are.
 #[inline(always)]
 fn eight_digits(text: &[u8; 8]) -> Option<u64> {
-    const EACH: u64 = u64::from_ne_bytes([1; 8]);
-    let digits = u64::from_le_bytes(*text) ^ (EACH * u64::from(b'0'));
-    if (digits | digits.wrapping_add(EACH * 6)) & (EACH * 0xF0) != 0 {
+    let digits = u64::from_le_bytes(*text) ^ ZEROS;
+    if others_than_digits(digits) != 0 {
         return None;
     }
     let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
@@ -59,8 +98,7 @@ pub fn many_digits(text: &[u8]) -> Option<u64> {
     let (first, last) = (text.first_chunk::<8>()?, text.last_chunk::<8>()?);
     // The two overlap, so the first keeps only what the last lacks, behind leading zeros.
     let overlap = 8 * 16_u32.checked_sub(u32::try_from(text.len()).ok()?)?;
-    let zeros = u64::from_ne_bytes([b'0'; 8]);
-    let high = (u64::from_le_bytes(*first) ^ zeros).unbounded_shl(overlap) ^ zeros;
+    let high = (u64::from_le_bytes(*first) ^ ZEROS).unbounded_shl(overlap) ^ ZEROS;
     Some(eight_digits(&high.to_le_bytes())? * 100_000_000 + eight_digits(last)?)
 }
 

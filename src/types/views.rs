@@ -54,8 +54,9 @@ fn load(bytes: &[u8]) -> u128 {
     }
 }
 
-/// The views of values that lie end to end in `data`, and whether any starts inside a character.
-fn packed_views<const ANY_LONG: bool>(data: &[u8], lengths: &[u32]) -> (Vec<u128>, bool) {
+/// The views of values that lie `gap` bytes apart in `data`, and whether any starts inside a
+/// character.
+fn packed_views<const ANY_LONG: bool>(data: &[u8], lengths: &[u32], gap: usize) -> (Vec<u128>, bool) {
     let (mut views, mut start, mut inner_bytes) = (vec![0; lengths.len()], 0, 0);
     for (view, &length) in views.iter_mut().zip(lengths) {
         let word = data
@@ -72,7 +73,7 @@ fn packed_views<const ANY_LONG: bool>(data: &[u8], lengths: &[u32]) -> (Vec<u128
             body = select_unpredictable(length > MAX_INLINE_VIEW_LEN, place, body);
         }
         *view = body << 32 | u128::from(length);
-        start += length as usize;
+        start += length as usize + gap;
     }
     (views, inner_bytes & 0x80 != 0)
 }
@@ -127,7 +128,12 @@ impl ViewBuilder {
 
     /// The values that lie end to end in `bytes`. A NULL has the length 0.
     pub fn packed(bytes: &[u8], lengths: &[u32], nulls: Option<&NullBuffer>) -> Result<Self> {
-        let total: u64 = lengths.iter().map(|length| u64::from(*length)).sum();
+        Self::spaced(bytes, lengths, 0, nulls)
+    }
+
+    /// As [`packed`](Self::packed), with `gap` bytes of ASCII after each value.
+    pub fn spaced(bytes: &[u8], lengths: &[u32], gap: usize, nulls: Option<&NullBuffer>) -> Result<Self> {
+        let total: u64 = lengths.iter().map(|length| u64::from(*length) + gap as u64).sum();
         if total != bytes.len() as u64 || nulls.is_some_and(|nulls| nulls.len() != lengths.len()) {
             bail!(Internal, "the lengths of packed values do not add up");
         }
@@ -135,8 +141,8 @@ impl ViewBuilder {
         let mut data = [bytes, &[0; 16]].concat();
         let longest = lengths.iter().fold(0, |longest, length| u32::max(longest, *length));
         let (views, splits_a_character) = match longest <= MAX_INLINE_VIEW_LEN {
-            true => packed_views::<false>(&std::mem::take(&mut data), lengths),
-            false => packed_views::<true>(&data, lengths),
+            true => packed_views::<false>(&std::mem::take(&mut data), lengths, gap),
+            false => packed_views::<true>(&data, lengths, gap),
         };
         let is_checked = !splits_a_character && simdutf8::basic::from_utf8(bytes).is_ok();
         let mut builder = Self { views, data, short_bits: HIGH_BITS, is_checked, ..Self::new(0) };

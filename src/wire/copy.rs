@@ -1,6 +1,7 @@
 //! COPY's three formats: text, CSV and binary.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use bytes::{Buf, Bytes};
@@ -34,6 +35,8 @@ pub struct CopyWriter {
     options: CopyOptions,
     /// Whether each row is a CopyData message, as clients expect.
     is_framed: bool,
+    /// Whether the options are such that numbers and dates never need quotes or escapes.
+    are_numerals_safe: bool,
     /// Binary COPY's header, until the first row or the trailer takes it along, as PostgreSQL's does.
     pending: std::cell::Cell<Vec<u8>>,
 }
@@ -43,14 +46,19 @@ impl CopyWriter {
         let is_binary = options.format == CopyFormat::Binary;
         shape.formats = vec![is_binary.into()];
         let header = if is_binary { [SIGNATURE, &[0; 8]].concat() } else { Vec::new() };
-        Self { shape, options, is_framed, pending: header.into() }
+        let is_in_numerals = |byte: u8| byte.is_ascii_digit() || b"-.".contains(&byte);
+        let are_numerals_safe = !options.force_quote
+            && ![options.delimiter, options.quote].into_iter().any(is_in_numerals)
+            && !options.null.bytes().any(is_in_numerals);
+        Self { shape, options, is_framed, are_numerals_safe, pending: header.into() }
     }
 
     pub fn header(&self, out: &mut Vec<u8>) {
         if self.options.header && self.options.format != CopyFormat::Binary {
             self.line(&self.shape.columns, out, |column, out| {
+                let start = out.len();
                 out.extend_from_slice(column.name.as_bytes());
-                true
+                self.protect(out, start);
             });
         }
     }
@@ -61,13 +69,20 @@ impl CopyWriter {
         Ok(encoder)
     }
 
-    pub fn rows(&self, encoder: &RowEncoder, count: usize, out: &mut Vec<u8>) {
-        for row in 0..count {
+    pub fn rows(&self, encoder: &RowEncoder, rows: Range<usize>, out: &mut Vec<u8>) {
+        for row in rows {
             if self.options.format == CopyFormat::Binary {
                 self.record(out, |out| encoder.write_row(row, out));
             } else {
                 self.line(encoder.columns(), out, |column, out| {
-                    (!column.is_null(row)).then(|| column.write_text(row, out)).is_some()
+                    if column.is_null(row) {
+                        return out.extend_from_slice(self.options.null.as_bytes());
+                    }
+                    let start = out.len();
+                    column.write_text(row, out);
+                    if !(self.are_numerals_safe && column.is_numeral()) {
+                        self.protect(out, start);
+                    }
                 });
             }
         }
@@ -92,22 +107,18 @@ impl CopyWriter {
         }
     }
 
-    /// `write` appends a field and returns true, or returns false for NULL.
     fn line<T>(
         &self,
         fields: impl IntoIterator<Item = T>,
         out: &mut Vec<u8>,
-        write: impl Fn(T, &mut Vec<u8>) -> bool,
+        write: impl Fn(T, &mut Vec<u8>),
     ) {
         self.record(out, |out| {
             for (index, field) in fields.into_iter().enumerate() {
-                out.extend((index > 0).then_some(self.options.delimiter));
-                let start = out.len();
-                if write(field, out) {
-                    self.protect(out, start)
-                } else {
-                    out.extend_from_slice(self.options.null.as_bytes())
+                if index > 0 {
+                    out.push(self.options.delimiter);
                 }
+                write(field, out);
             }
             out.push(b'\n');
         });
@@ -119,15 +130,16 @@ impl CopyWriter {
             self.options;
         let text = &out[start..];
         if format == CopyFormat::Csv {
-            let is_special = |byte: &u8| [delimiter, quote, b'\n', b'\r'].contains(byte);
+            let is_special =
+                |byte| (byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r');
             if force_quote
                 || text == null.as_bytes()
                 || text == b"\\."
-                || text.iter().any(is_special)
+                || holds(text, is_special)
             {
                 enquote(out, start, quote, escape);
             }
-        } else if text.iter().any(|byte| *byte < b' ' || *byte == b'\\' || *byte == delimiter) {
+        } else if holds(text, |byte| (byte < b' ') | (byte == b'\\') | (byte == delimiter)) {
             for byte in out.split_off(start) {
                 let letter =
                     ESCAPES.iter().find(|(_, meaning)| *meaning == byte).map(|(letter, _)| *letter);
@@ -135,6 +147,16 @@ impl CopyWriter {
                 out.push(letter.unwrap_or(byte));
             }
         }
+    }
+}
+
+/// Whether `text` has a special byte. It tests whole blocks, the last overlapping, without a branch.
+#[inline]
+fn holds(text: &[u8], is_special: impl Fn(u8) -> bool) -> bool {
+    let any = |bytes: &[u8]| bytes.iter().fold(false, |any, byte| any | is_special(*byte));
+    match text.last_chunk::<16>() {
+        Some(last) => text.as_chunks::<16>().0.iter().any(|block| any(block)) || any(last),
+        None => any(text),
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, RecordBatch, StringViewArray,
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{
@@ -254,6 +254,13 @@ impl Encoder {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
+    /// Whether its text has only digits, minus signs and points.
+    #[inline]
+    pub fn is_numeral(&self) -> bool {
+        use Values::{BigInt, Date, Decimal, Int, SmallInt, TinyInt};
+        matches!(self.values, TinyInt(_) | SmallInt(_) | Int(_) | BigInt(_) | Decimal(..) | Date(_))
+    }
+
     #[inline]
     fn write_field(&self, row: usize, binary: bool, out: &mut Vec<u8>) {
         if self.is_null(row) {
@@ -274,6 +281,12 @@ impl Encoder {
                 make_valid(out, start);
             }
             Values::Text(values) | Values::Letter(values) => {
+                // A view that holds its own ASCII goes out in one store, and the excess is cut off.
+                let view = values.views()[row];
+                if view as u32 <= MAX_INLINE_VIEW_LEN && view & raw_bytes::HIGH_BITS == 0 {
+                    out.extend_from_slice(&(view >> 32).to_le_bytes());
+                    return out.truncate(start + view as u32 as usize);
+                }
                 let text = values.value(row).as_bytes();
                 out.extend_from_slice(text);
                 if !text.is_ascii() {

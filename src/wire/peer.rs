@@ -21,6 +21,8 @@ use crate::{bail, error};
 const MAX_COLUMNS: usize = i16::MAX as usize;
 /// How much of a message is sent. Drivers refuse very long ones.
 const MAX_MESSAGE_CHARACTERS: usize = 4000;
+/// How many rows of a COPY are encoded at once, so that they leave while they are in the cache.
+const COPY_ROWS: usize = 512;
 
 pub struct Peer {
     pub channel: Channel,
@@ -96,11 +98,12 @@ impl Peer {
     /// Sends COPY data: to the file if there is one, and otherwise as a message.
     fn copy_out(&mut self, write: impl FnOnce(&CopyWriter, &mut Vec<u8>)) -> Result<()> {
         let Mode::CopyOut(writer, file) = &mut self.mode else { return Ok(()) };
-        let mut data = Vec::new();
-        write(writer, &mut data);
-        match file {
-            Some(file) => file.write_all(&data)?,
-            None => self.channel.output.append(&mut data),
+        let before = self.channel.output.len();
+        write(writer, &mut self.channel.output);
+        if let Some(file) = file {
+            let outcome = file.write_all(&self.channel.output[before..]);
+            self.channel.output.truncate(before);
+            outcome?;
         }
         self.channel.flush_if_full()
     }
@@ -156,7 +159,10 @@ impl Client for Peer {
     fn send_rows(&mut self, batch: &RecordBatch) -> Result<()> {
         if let Mode::CopyOut(writer, _) = &self.mode {
             let encoder = writer.encoder(batch)?;
-            return self.copy_out(|writer, out| writer.rows(&encoder, batch.num_rows(), out));
+            return (0..batch.num_rows()).step_by(COPY_ROWS).try_for_each(|first| {
+                let rows = first..batch.num_rows().min(first + COPY_ROWS);
+                self.copy_out(|writer, out| writer.rows(&encoder, rows, out))
+            });
         }
         let Mode::Rows { shape, has_cut_nanoseconds } = &mut self.mode else { return Ok(()) };
         let encoder = RowEncoder::new(batch, shape)?;

@@ -43,7 +43,7 @@ impl Splitter for GroupSplitter {
         if self.regex.capture(&self.text, 0, &mut self.groups)?.is_none() {
             return Ok(Err("it does not match input.regex"));
         }
-        fields.extend_from_slice(&self.groups.ranges[1..]);
+        fields.extend((1..=self.regex.group_count()).map(|group| self.groups.range(group)));
         Ok(Ok(self.text.as_bytes()))
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Delimiters;
+use crate::types::short::matches;
 
 /// Where the fields of a block lie.
 #[derive(Default)]
@@ -173,15 +174,8 @@ fn end_row(rows: &mut Vec<Row>, block: &[u8], at: usize, first: u32, next: u32) 
 /// The same masks from ordinary arithmetic, eight bytes at a time.
 #[inline(always)]
 fn portable_masks(chunk: &[u8; 64], separator: u8) -> (u64, u64) {
-    const LOW_SEVEN: u64 = u64::from_ne_bytes([0x7F; 8]);
-    let matches = |word: u64, byte: u8| {
-        let difference = word ^ u64::from_ne_bytes([byte; 8]);
-        let is_zero = !(((difference & LOW_SEVEN) + LOW_SEVEN) | difference | LOW_SEVEN);
-        (is_zero >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56
-    };
     let (mut separators, mut line_ends) = (0, 0);
-    for (number, word) in chunk.as_chunks::<8>().0.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
+    for (number, &word) in chunk.as_chunks::<8>().0.iter().enumerate() {
         separators |= matches(word, separator) << (number * 8);
         line_ends |= (matches(word, b'\n') | matches(word, b'\r')) << (number * 8);
     }

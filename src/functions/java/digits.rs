@@ -24,10 +24,9 @@ impl Digits {
 
     /// The digits of the binary value itself, as far as they can decide a rounding.
     pub fn of_exact_double(value: f64) -> Self {
-        let (shortest, exact) =
-            (Self::of_double(value), Self::of_scientific(value, &format!("{value:.40e}")));
-        if shortest.digits.last() == Some(&5) && shortest.digits.len() < 16 && exact.point < 16 {
-            exact
+        let shortest = Self::of_double(value);
+        if shortest.digits.last() == Some(&5) && shortest.digits.len() < 16 && shortest.point < 16 {
+            Self::of_scientific(value, &format!("{value:.40e}"))
         } else {
             shortest
         }

@@ -1,10 +1,12 @@
 //! Values out of JSON text.
 
+use std::sync::Arc;
+
 use crate::error::Result;
 use crate::functions::call::Call;
 use crate::functions::registry::family;
-use crate::types::json::{Scanner, unescape};
-use crate::types::{Type, Typed, parse, print};
+use crate::types::json::{Follower, Scanner, text_of, unescape};
+use crate::types::{Type, Typed, ViewBuilder, parse, print};
 
 family!("JSON", Scalar {
     "get_json_object", "get_json_object(json, path)", "The value at a path of `$`, `.key`, `[n]` and `[*]`, as text; NULL if it is missing or the JSON is invalid."
@@ -55,27 +57,51 @@ fn parse_path(path: &str) -> Option<Path> {
 
 fn extract(call: Call, compile: fn(&str) -> Result<Option<Path>>) -> Result<Typed> {
     let call = call.takes(&[Type::String, Type::String])?;
-    let path = call.compile(1, compile)?;
-    call.bytes(Type::String, move |row, out| {
-        path.with(row, |path| {
-            Ok(path.as_ref().and_then(|path| select(row.text(0).as_bytes(), path, out)))
-        })
+    let (path, is_constant) = (call.compile(1, compile)?, call.literal(1).is_some());
+    call.kernel(Type::String, move |batch| {
+        let mut values = ViewBuilder::new(batch.rows);
+        let (mut follower, mut room) = (Follower::default(), Vec::new());
+        for row in batch.iter() {
+            let Some(row) = row else {
+                values.push_option(None::<&str>);
+                continue;
+            };
+            if !is_constant {
+                follower.forget();
+            }
+            path.with(row, |path| {
+                let json = row.text(0).as_bytes();
+                let value = path.as_ref().and_then(|at| select(json, at, &mut follower, &mut room));
+                values.push_option(value);
+                Ok(())
+            })?;
+        }
+        Ok(Arc::new(values.into_text()?))
     })
 }
 
+/// `room` holds the result unless it is a part of `json`.
 #[inline]
-fn select(json: &[u8], path: &Path, out: &mut Vec<u8>) -> Option<()> {
+fn select<'a: 'b, 'b>(
+    json: &'a [u8],
+    path: &Path,
+    follower: &mut Follower<'a>,
+    room: &'b mut Vec<u8>,
+) -> Option<&'b [u8]> {
     let json = json.trim_ascii_start();
     let (value, followed) = match (json.first()?, path.keys.is_empty()) {
-        (b'{', false) => Scanner::new(json).follow(&path.keys)??,
+        (b'{', false) => follower.follow(json, &path.keys)??,
         (b'{' | b'[', true) => (Scanner::new(json).value()?, 0),
         (b'[', false) if !path.steps.is_empty() => (Scanner::new(json).value()?, 0),
         _ => return None,
     };
-    match path.steps.get(followed..) {
-        Some(rest @ [_, ..]) => select_among(value, rest, out),
-        _ => write(value, out),
+    room.clear();
+    match (path.steps.get(followed..), value) {
+        (Some(rest @ [_, ..]), _) => select_among(value, rest, room)?,
+        (_, [b'"', ..]) => return text_of(value, room),
+        _ => write(value, room)?,
     }
+    Some(room)
 }
 
 /// Follows steps through arrays as `UDFJson` does.

@@ -1,16 +1,13 @@
 //! LIKE and regular expressions.
 
-use std::sync::Arc;
-
-use arrow::array::ArrayRef;
-use memchr::memmem::Finder;
-
+use super::like::Like;
+use super::split;
 use crate::error::Result;
 use crate::functions::call::Call;
 use crate::functions::constant;
 use crate::functions::registry::family;
 use crate::types::java_regex::{Groups, JavaRegex, resume};
-use crate::types::{Type, Typed, ViewBuilder, nested};
+use crate::types::{Type, Typed};
 use crate::{bail, error};
 
 const TWO_TEXTS: &[Type] = &[Type::String, Type::String];
@@ -42,82 +39,19 @@ family!("Patterns", Scalar {
         => regexp_extract;
     "regexp_replace", "regexp_replace(text, regex, replacement)", "The text with every match replaced. `$1` is the first group. PostgreSQL's flags `g` and `gi` may follow."
         => regexp_replace;
-    "split" | "regexp_split_to_array", "split(text, regex)", "The parts between matches, as an array." => |call| {
-        let call = call.takes(TWO_TEXTS)?;
-        let separator = call.compile(1, Separator::new)?;
-        call.kernel(Type::array(Type::String), move |batch| {
-            batch.text_lists(&mut |row, parts| {
-                separator.with(row, |at| at.split(row.text(0), usize::MAX, |part| parts.push(part)).map(Some))
-            })
-        })
-    };
+    "split" | "regexp_split_to_array", "split(text, regex)", "The parts between matches, as an array." => split::split;
     "str_to_map", "str_to_map(text[, between_pairs[, after_key]])", "A map of the pairs in the text. The separators are regexes, `,` and `:` by default."
-        => str_to_map;
+        => split::str_to_map;
 });
-
-/// A LIKE pattern. As in `UDFLike`, only the simple forms let a wildcard match a line break.
-enum Like {
-    Equals(String),
-    StartsWith(String),
-    EndsWith(String),
-    Contains(Finder<'static>),
-    /// The longest literal part rules out most texts before the regex runs.
-    General(Finder<'static>, JavaRegex),
-}
-
-impl Like {
-    fn new(pattern: &str) -> Result<Self> {
-        let (mut literals, mut wildcards) = (vec![String::new()], String::new());
-        let mut characters = pattern.chars().peekable();
-        while let Some(character) = characters.next() {
-            let escaped = characters.next_if(|next| character == '\\' && matches!(next, '%' | '_'));
-            if matches!(character, '%' | '_') {
-                wildcards.push(character);
-                literals.push(String::new());
-            } else if let Some(literal) = literals.last_mut() {
-                literal.push(escaped.unwrap_or(character));
-            }
-        }
-        let finder = |part: &str| Finder::new(part).into_owned();
-        let parts: Vec<&str> = literals.iter().map(String::as_str).collect();
-        Ok(match (wildcards.as_str(), parts.as_slice()) {
-            ("", [all]) => Self::Equals((*all).to_owned()),
-            ("%", [start, ""]) => Self::StartsWith((*start).to_owned()),
-            ("%", ["", end]) => Self::EndsWith((*end).to_owned()),
-            ("%%", ["", middle, ""]) => Self::Contains(finder(middle)),
-            _ => {
-                let gaps =
-                    wildcards.chars().map(|wildcard| if wildcard == '%' { ".*" } else { "." });
-                let pieces = parts.iter().zip(gaps.chain([""]));
-                let regex: String = pieces.map(|(part, gap)| regex::escape(part) + gap).collect();
-                let longest = parts.iter().max_by_key(|part| part.len()).unwrap_or(&"");
-                Self::General(finder(longest), JavaRegex::new(&format!("\\A{regex}\\z"))?)
-            }
-        })
-    }
-
-    #[inline]
-    fn matches(&self, text: &str) -> bool {
-        match self {
-            Self::Equals(all) => text == all,
-            Self::StartsWith(start) => text.starts_with(start),
-            Self::EndsWith(end) => text.ends_with(end),
-            Self::Contains(part) => part.find(text.as_bytes()).is_some(),
-            Self::General(part, regex) => {
-                part.find(text.as_bytes()).is_some() && regex.is_match(text).unwrap_or(false)
-            }
-        }
-    }
-}
 
 fn like(call: Call) -> Result<Typed> {
     let call = call.takes(TWO_TEXTS)?;
-    if let Some(pattern) = call.literal_text(1).map(Like::new).transpose()? {
+    if let Some(pattern) = call.literal_text(1).map(Like::new) {
         return call.kernel(Type::Boolean, move |batch| {
             Ok(batch.test(|row| pattern.matches(row.text(0))))
         });
     }
-    let pattern = call.compile(1, Like::new)?;
+    let pattern = call.compile(1, |pattern| Ok(Like::new(pattern)))?;
     call.boolean(move |row| pattern.with(row, |pattern| Ok(Some(pattern.matches(row.text(0))))))
 }
 
@@ -146,7 +80,8 @@ fn regexp_extract(call: Call) -> Result<Typed> {
             let (text, group) = (row.text(0), row.int(2));
             regex.with(row, |regex| {
                 if group == 0 {
-                    return Ok(Some(regex.find(text, 0)?.map_or("", |found| &text[found])));
+                    let found = regex.find(text, 0, &mut groups)?;
+ return Ok(Some(found.map_or("", |found| &text[found])));
                 }
                 match regex.capture(text, 0, &mut groups)? {
                     None => Ok(Some("")),
@@ -205,7 +140,7 @@ fn replace_all(
     let (mut copied, mut next) = (0, Some(0));
     while let Some(start) = next {
         let found =
-            if is_plain { regex.find(text, start)? } else { regex.capture(text, start, groups)? };
+            if is_plain { regex.find(text, start, groups)? } else { regex.capture(text, start, groups)? };
         let Some(found) = found else { break };
         *out += &text[copied..found.start];
         if is_plain {
@@ -267,76 +202,3 @@ fn expand<'a>(
     Ok(())
 }
 
-/// The argument of Java's `String.split`. Most are one plain character and need no regex.
-enum Separator {
-    Byte(u8),
-    Regex(JavaRegex),
-}
-
-impl Separator {
-    fn new(pattern: &str) -> Result<Self> {
-        Ok(match *pattern.as_bytes() {
-            [byte] if !b".$|()[{^?*+\\".contains(&byte) => Self::Byte(byte),
-            [b'\\', byte] if !byte.is_ascii_alphanumeric() => Self::Byte(byte),
-            _ => Self::Regex(JavaRegex::new(pattern)?),
-        })
-    }
-
-    /// Yields at most `limit` parts, empty ones included.
-    #[inline]
-    fn split<'a>(&self, text: &'a str, limit: usize, mut part: impl FnMut(&'a str)) -> Result<()> {
-        let mut copied = 0;
-        match self {
-            Self::Byte(byte) => {
-                for at in memchr::memchr_iter(*byte, text.as_bytes()).take(limit - 1) {
-                    part(&text[copied..at]);
-                    copied = at + 1;
-                }
-            }
-            Self::Regex(regex) => {
-                let (mut next, mut count) = (Some(0), 1);
-                while let Some(start) = next.filter(|_| count < limit)
-                    && let Some(found) = regex.find(text, start)?
-                {
-                    // An empty match at the start makes no empty first part.
-                    if found.end > 0 {
-                        part(&text[copied..found.start]);
-                        count += 1;
-                    }
-                    (copied, next) = (found.end, resume(text, &found));
-                }
-            }
-        }
-        part(&text[copied..]);
-        Ok(())
-    }
-}
-
-fn str_to_map(call: Call) -> Result<Typed> {
-    let call = call.or_default(1, constant::text(",")).or_default(2, constant::text(":"));
-    let call = call.takes(&[Type::String, Type::String, Type::String])?;
-    let (between_pairs, after_key) =
-        (call.compile(1, Separator::new)?, call.compile(2, Separator::new)?);
-    call.kernel(Type::map(Type::String, Type::String), move |batch| {
-        let (mut keys, mut values) = (ViewBuilder::new(batch.rows), ViewBuilder::new(batch.rows));
-        let (mut lengths, mut pairs, mut sides) = (Vec::new(), Vec::new(), Vec::new());
-        for row in batch.iter() {
-            pairs.clear();
-            if let Some(row) = row {
-                between_pairs
-                    .with(row, |at| at.split(row.text(0), usize::MAX, |pair| pairs.push(pair)))?;
-                while !row.text(0).is_empty() && pairs.pop_if(|pair| pair.is_empty()).is_some() {}
-                for pair in &pairs {
-                    sides.clear();
-                    after_key.with(row, |at| at.split(pair, 2, |side| sides.push(side)))?;
-                    keys.push_option(sides.first());
-                    values.push_option(sides.get(1));
-                }
-            }
-            lengths.push(pairs.len());
-        }
-        let (keys, values): (ArrayRef, ArrayRef) =
-            (Arc::new(keys.into_text()?), Arc::new(values.into_text()?));
-        nested::map(batch.ty, lengths.into_iter(), [keys, values], batch.nulls.clone())
-    })
-}

@@ -1,16 +1,21 @@
 //! Java's regular expressions on Rust's engines.
 //!
 //! Most patterns run on the linear-time `regex` crate. Look-around, back-references and possessive
-//! quantifiers need `fancy_regex`, which backtracks.
+//! quantifiers need `fancy_regex`, which backtracks. A [`Shortcut`] answers most searches for a
+//! match's place before the `regex` crate is asked.
+
+mod shortcut;
 
 use std::iter::Peekable;
 use std::ops::Range;
 use std::str::Chars;
+use std::sync::OnceLock;
 
+use self::shortcut::{GaveUp, Shortcut, UNSET};
 use crate::error::Result;
 use crate::{bail, error};
 
-const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
+pub const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 
 /// A compiled `java.util.regex.Pattern`.
 #[derive(Debug)]
@@ -19,19 +24,39 @@ pub struct JavaRegex {
     linear: Option<regex::Regex>,
     /// Also lets `$` match before a last line break, as Java does.
     backtracking: Option<fancy_regex::Regex>,
+    /// For `linear`.
+    shortcut: OnceLock<Option<Shortcut>>,
 }
 
 /// Where each group of a match lies. Reused from match to match.
 #[derive(Default)]
 pub struct Groups {
-    pub ranges: Vec<Option<Range<usize>>>,
+    /// The start and the end of each.
+    slots: Vec<usize>,
     locations: Option<regex::CaptureLocations>,
+    /// Grows when the shortcut gives up and shrinks with every search, so that texts which do not
+    /// suit it are seldom tried on it.
+    distrust: u32,
 }
 
 impl Groups {
-    /// The text of a group, if it took part in the match.
+    const SETBACK: u32 = 8;
+
+    /// Where a group lies, if it took part in the match.
+    #[inline]
+    pub fn range(&self, group: usize) -> Option<Range<usize>> {
+        let [start, end] = *self.slots.as_chunks().0.get(group)?;
+        (start != UNSET).then_some(start..end)
+    }
+
+    #[inline]
     pub fn text<'a>(&self, group: usize, text: &'a str) -> Option<&'a str> {
-        text.get(self.ranges.get(group)?.clone()?)
+        text.get(self.range(group)?)
+    }
+
+    fn set(&mut self, ranges: impl Iterator<Item = Option<(usize, usize)>>) {
+        self.slots.clear();
+        self.slots.extend(ranges.flat_map(|range| range.map_or([UNSET; 2], Into::into)));
     }
 }
 
@@ -57,7 +82,7 @@ impl JavaRegex {
         } else {
             None
         };
-        Ok(Self { linear, backtracking })
+        Ok(Self { linear, backtracking, shortcut: OnceLock::new() })
     }
 
     /// A pattern that must match a whole text, as `Matcher.matches` requires.
@@ -96,40 +121,72 @@ impl JavaRegex {
         }
     }
 
-    /// The first match at or after `start`.
-    pub fn find(&self, text: &str, start: usize) -> Result<Option<Range<usize>>> {
+    /// The first match at or after `start`. `groups` is only room to work in.
+    #[inline]
+    pub fn find(
+        &self,
+        text: &str,
+        start: usize,
+        groups: &mut Groups,
+    ) -> Result<Option<Range<usize>>> {
         Ok(match self.engine(text)? {
-            Engine::Linear(regex) => regex.find_at(text, start).map(|found| found.range()),
+            Engine::Linear(regex) => self
+                .by_shortcut(regex, text, start, groups)
+                .unwrap_or_else(|GaveUp| regex.find_at(text, start).map(|found| found.range())),
             Engine::Backtracking(regex) => {
                 regex.find_from_pos(text, start).map_err(overrun)?.map(|found| found.range())
             }
         })
     }
 
-    /// As [`find`](Self::find), and also fills `groups`.
+    /// As [`find`](Self::find), and also fills `groups` if there is a match.
+    #[inline]
     pub fn capture(
         &self,
         text: &str,
         start: usize,
         groups: &mut Groups,
     ) -> Result<Option<Range<usize>>> {
-        groups.ranges.clear();
         match self.engine(text)? {
             Engine::Linear(regex) => {
-                groups.locations.take_if(|locations| locations.len() != regex.captures_len());
-                let locations = groups.locations.get_or_insert_with(|| regex.capture_locations());
-                if regex.captures_read_at(locations, text, start).is_some() {
-                    let range = |group| locations.get(group).map(|(start, end)| start..end);
-                    groups.ranges.extend((0..locations.len()).map(range));
+                if let Ok(found) = self.by_shortcut(regex, text, start, groups) {
+                    return Ok(found);
                 }
+                let reused = groups.locations.take().filter(|it| it.len() == regex.captures_len());
+                let mut locations = reused.unwrap_or_else(|| regex.capture_locations());
+                let count = regex
+                    .captures_read_at(&mut locations, text, start)
+                    .map_or(0, |_| regex.captures_len());
+                groups.set((0..count).map(|group| locations.get(group)));
+                groups.locations = Some(locations);
             }
             Engine::Backtracking(regex) => {
-                if let Some(found) = regex.captures_from_pos(text, start).map_err(overrun)? {
-                    groups.ranges.extend(found.iter().map(|group| Some(group?.range())));
-                }
+                let found = regex.captures_from_pos(text, start).map_err(overrun)?;
+                let each = found.iter().flat_map(|found| found.iter());
+                groups.set(each.map(|group| group.map(|group| (group.start(), group.end()))));
             }
         }
-        Ok(groups.ranges.first().cloned().flatten())
+        Ok(groups.range(0))
+    }
+
+    #[inline]
+    fn by_shortcut(
+        &self,
+        regex: &regex::Regex,
+        text: &str,
+        start: usize,
+        groups: &mut Groups,
+    ) -> Result<Option<Range<usize>>, GaveUp> {
+        let shortcut = self.shortcut.get_or_init(|| Shortcut::new(regex.as_str()));
+        groups.distrust = groups.distrust.saturating_sub(1);
+        let shortcut =
+            shortcut.as_ref().filter(|_| groups.distrust < Groups::SETBACK).ok_or(GaveUp)?;
+        groups.slots.clear();
+        groups.slots.resize(2 * regex.captures_len(), UNSET);
+        shortcut
+            .search(text, start, &mut groups.slots)
+            .inspect_err(|GaveUp| groups.distrust += Groups::SETBACK)?;
+        Ok(groups.range(0))
     }
 }
 
