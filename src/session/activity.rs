@@ -32,7 +32,7 @@ pub struct Backend {
     pub(super) assignments: Mutex<Vec<SessionCommand>>,
     status: Mutex<Status>,
     interrupt: Mutex<Option<Interrupt>>,
-    thread: Thread,
+    thread: Mutex<Thread>,
     wake_reader: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -58,7 +58,6 @@ pub enum Interrupt {
 }
 
 impl Registry {
-    /// Must be called on the session's thread.
     pub(super) fn enrol(&self, user: &str) -> Arc<Backend> {
         let backend = Arc::new(Backend {
             pid: self.last_pid.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX,
@@ -68,7 +67,7 @@ impl Registry {
             assignments: Mutex::default(),
             status: Mutex::default(),
             interrupt: Mutex::default(),
-            thread: thread::current(),
+            thread: Mutex::new(thread::current()),
             wake_reader: OnceLock::new(),
         });
         self.backends.lock().insert(backend.pid, Arc::clone(&backend));
@@ -102,10 +101,15 @@ impl Backend {
         self.wake_reader.get_or_init(|| Box::new(wake));
     }
 
+    /// Makes an interrupt wake the calling thread.
+    pub(super) fn attend(&self) {
+        *self.thread.lock() = thread::current();
+    }
+
     pub fn interrupt(&self, interrupt: Interrupt) {
         let mut pending = self.interrupt.lock();
         *pending = (*pending).max(Some(interrupt));
-        self.thread.unpark();
+        self.thread.lock().unpark();
         if let (Interrupt::Terminate, Some(wake)) = (interrupt, self.wake_reader.get()) {
             wake();
         }

@@ -241,6 +241,7 @@ impl<'a> Run<'a> {
         }
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         let mut future = pin!(future);
+        self.backend.attend();
         loop {
             self.check()?;
             // Inside the runtime the future can spawn tasks, and is made to yield now and then.

@@ -34,7 +34,7 @@ pub struct Channel {
     pub output: Vec<u8>,
     /// When a read gives up.
     pub deadline: Option<Instant>,
-    has_read_timeout: bool,
+    read_timeout: Option<Duration>,
     pub backend: Option<Arc<Backend>>,
 }
 
@@ -50,10 +50,10 @@ impl Channel {
             socket: Arc::new(socket),
             tls: None,
             input: BytesMut::new(),
-            scratch: vec![0; 32 << 10].into(),
+            scratch: vec![0; 8 << 10].into(),
             output: Vec::new(),
             deadline: None,
-            has_read_timeout: false,
+            read_timeout: None,
             backend: None,
         })
     }
@@ -104,13 +104,21 @@ impl Channel {
             if left == Some(Duration::ZERO) {
                 bail!(QueryCanceled, "the client has been silent for too long");
             }
-            if left.is_some() || self.has_read_timeout {
-                self.socket.set_read_timeout(left).map_err(lost)?;
-                self.has_read_timeout = left.is_some();
-            }
-            self.receive()?;
+            self.receive_within(left)?;
         }
         Ok(())
+    }
+
+    /// Whether there is input, now or within `patience`.
+    pub fn has_input(&mut self, patience: Duration) -> Result<bool> {
+        Ok(!self.input.is_empty() || self.receive_within(Some(patience))?)
+    }
+
+    fn receive_within(&mut self, timeout: Option<Duration>) -> Result<bool> {
+        if std::mem::replace(&mut self.read_timeout, timeout) != timeout {
+            self.socket.set_read_timeout(timeout).map_err(lost)?;
+        }
+        self.receive()
     }
 
     /// Reads once. Returns whether anything came.

@@ -1,10 +1,14 @@
 //! One connection's loop, and the simple query protocol.
 
 use std::net::{Shutdown, TcpStream};
+use std::ops::ControlFlow;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
+use bytes::BytesMut;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{self, CommandComplete, EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
@@ -14,9 +18,12 @@ use super::login::log_in;
 use super::peer::Peer;
 use super::server::Shared;
 use crate::error::{Code, Error, Result};
-use crate::session::{Completion, Session, TransactionStatus, offset_of};
+use crate::session::{Completion, STACK_BYTES, Session, TransactionStatus, offset_of};
 use crate::settings::Settings;
 use crate::{bail, error, sql};
+
+/// How long a silent client keeps the thread that answers it.
+const IDLE: Duration = Duration::from_millis(100);
 
 /// The settings whose changes the client is told of.
 const REPORTED: &[&str] = &[
@@ -42,6 +49,7 @@ pub(super) struct Connection<'a> {
     reported: Option<Arc<Settings>>,
     /// After an error in the extended protocol, everything up to Sync is ignored.
     is_skipping: bool,
+    _seat: Seat<'a>,
 }
 
 /// One of the `max_connections` places.
@@ -75,7 +83,7 @@ pub fn serve(socket: TcpStream, server: &Shared) {
                 error = error.message(),
                 "connection ended"
             );
-            peer.channel.deadline = Some(Instant::now() + std::time::Duration::from_secs(1));
+            peer.channel.deadline = Some(Instant::now() + Duration::from_secs(1));
             let _ = peer.send_error("FATAL", &error, None);
         }
     }
@@ -86,8 +94,13 @@ pub fn serve(socket: TcpStream, server: &Shared) {
 }
 
 fn converse(peer: &mut Peer, server: &Shared) -> Result<()> {
+    apart(|| open(peer, server))?.map_or(Ok(()), |mut connection| connection.run())
+}
+
+/// `None` if the connection only carried a cancel request.
+fn open<'a>(peer: &'a mut Peer, server: &'a Shared) -> Result<Option<Connection<'a>>> {
     peer.channel.deadline = Instant::now().checked_add(server.login_timeout);
-    let Some(login) = log_in(&mut peer.channel, server)? else { return Ok(()) };
+    let Some(login) = log_in(&mut peer.channel, server)? else { return Ok(None) };
     let taken = server.sessions.fetch_add(1, Ordering::Relaxed);
     let _seat = Seat(&server.sessions);
     if taken >= server.max_connections {
@@ -103,16 +116,44 @@ fn converse(peer: &mut Peer, server: &Shared) -> Result<()> {
         .on_terminate(move || drop(socket.upgrade().map(|socket| socket.shutdown(Shutdown::Read))));
     peer.channel.send(&BackendKeyData::new(backend.pid, SecretKey::I32(backend.secret)))?;
     peer.channel.backend = Some(backend);
-    Connection { session, peer, reported: None, is_skipping: false }.run()
+    let mut connection = Connection { session, peer, reported: None, is_skipping: false, _seat };
+    connection.ready()?;
+    Ok(Some(connection))
+}
+
+/// Runs `work` on a thread that ends with it. A thread keeps its stack, and the allocator's pages
+/// for every size that it has used, which would make an idle connection hold two megabytes.
+fn apart<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().name("session".to_owned()).stack_size(STACK_BYTES);
+        builder.spawn_scoped(scope, work)?.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
 }
 
 impl Connection<'_> {
     fn run(&mut self) -> Result<()> {
-        self.ready()?;
         loop {
             let frame = self.next_message()?;
-            let outcome = match frame[0] {
-                b'X' => return Ok(()),
+            if apart(|| self.answer_until_idle(frame))?.is_break() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Breaks when the client says goodbye.
+    fn answer_until_idle(&mut self, mut frame: BytesMut) -> Result<ControlFlow<()>> {
+        while frame[0] != b'X' {
+            self.answer(frame)?;
+            if !self.peer.channel.has_input(IDLE)? {
+                return Ok(ControlFlow::Continue(()));
+            }
+            frame = self.next_message()?;
+        }
+        Ok(ControlFlow::Break(()))
+    }
+
+    fn answer(&mut self, frame: BytesMut) -> Result<()> {
+        match frame[0] {
                 b'S' => {
                     self.is_skipping = false;
                     let outcome = self.session.sync(self.peer);
@@ -138,12 +179,10 @@ impl Connection<'_> {
                     self.report(failure).and_then(|()| self.peer.channel.flush())
                 }),
                 other => bail!(ProtocolViolation, "invalid frontend message type {other}"),
-            };
-            outcome?;
         }
     }
 
-    fn next_message(&mut self) -> Result<bytes::BytesMut> {
+    fn next_message(&mut self) -> Result<BytesMut> {
         let in_transaction = self.session.transaction_status() != TransactionStatus::Idle;
         let patience = self
             .session
