@@ -29,6 +29,30 @@ fn long_chains_are_answered() {
 }
 
 #[test]
+fn what_skep_lacks_is_named() {
+    let server = Server::start();
+    let client = with_numbers(&server);
+    for (value, name) in [
+        ("s SIMILAR TO 'a%'", "SIMILAR TO"),
+        ("n = 1 AND s NOT SIMILAR TO 'a%'", "SIMILAR TO"),
+        ("array(1, 2)[0:1]", "array slice"),
+        ("array(1, 2)[:1]", "array slice"),
+        ("round(1.5, places => 1)", "named argument"),
+        ("round(x := 1.5)", "named argument"),
+    ] {
+        let error = client.error(&format!("SELECT {value} FROM t"));
+        assert!(error.code().code() == "0A000" && error.message().contains(name), "{error}");
+    }
+    client.notices();
+    client.run("SET hive.mapred.mode=nonstrict; SET hive.strict.checks.bucketing=false");
+    assert!(client.notices().is_empty());
+    for setting in ["hive.mapred.mode=strict", "hive.strict.checks.cartesian.product=true"] {
+        client.run(&format!("SET {setting}"));
+        assert!(client.notices().concat().contains("has no effect"), "{setting}");
+    }
+}
+
+#[test]
 fn deep_nests_are_refused() {
     let server = Server::start();
     let client = with_numbers(&server);

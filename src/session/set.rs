@@ -154,6 +154,13 @@ impl Session {
     }
 }
 
+fn asks_for_strictness(name: &str, value: &str) -> bool {
+    match name.to_lowercase().trim_start_matches("hiveconf:") {
+        "hive.mapred.mode" => value.eq_ignore_ascii_case("strict"),
+        name => name.starts_with("hive.strict.checks.") && value.eq_ignore_ascii_case("true"),
+    }
+}
+
 impl Run<'_> {
     pub fn session_command(&mut self, command: &SessionCommand) -> Result<Outcome> {
         let tag = match command {
@@ -164,7 +171,11 @@ impl Run<'_> {
                 } else {
                     self.state.local.retain(|(local, _)| !local.eq_ignore_ascii_case(name));
                 }
-                self.set(name, value.as_deref()).map(|()| "SET")?
+                self.set(name, value.as_deref())?;
+                if value.as_deref().is_some_and(|value| asks_for_strictness(name, value)) {
+                    self.warn(format!("{name} has no effect: skep runs the queries that Hive's strict checks refuse"))?;
+                }
+                "SET"
             }
             SessionCommand::Reset { names, all } => {
                 names.iter().try_for_each(|name| self.set(name, None))?;

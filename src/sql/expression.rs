@@ -95,7 +95,12 @@ impl Parser<'_> {
             let mut left = parser.prefixed()?;
             loop {
                 let span = parser.span();
-                let Some((operator, length)) = parser.peek_infix() else { return Ok(left) };
+                let Some((operator, length)) = parser.peek_infix() else {
+                    if parser.at_any(&["SIMILAR TO", "NOT SIMILAR TO"]) {
+                        return Err(parser.unsupported("SIMILAR TO").hint("Use RLIKE or LIKE."));
+                    }
+                    return Ok(left);
+                };
                 let (name, negated, precedence) = operator;
                 if precedence <= floor {
                     return Ok(left);
@@ -271,8 +276,7 @@ impl Parser<'_> {
                 let (start, field) = (value.span, self.word()?);
                 self.node(ExprKind::Field(value.into(), field.into()), start)?
             } else if self.eat(Token::LBracket) {
-                let index = self.expr()?;
-                self.expect(Token::RBracket)?;
+                let index = self.subscript()?;
                 self.operator("index", vec![value, index], span)?
             } else if self.eat(Token::DoubleColon) {
                 self.cast(value, true)?
@@ -288,6 +292,15 @@ impl Parser<'_> {
             } else {
                 return Ok(value);
             };
+        }
+    }
+
+    /// What follows a `[`.
+    fn subscript(&mut self) -> Result<Expr> {
+        let index = (!self.at(Token::Colon)).then(|| self.expr()).transpose()?;
+        match index {
+            Some(index) if !self.at(Token::Colon) => self.expect(Token::RBracket).map(|()| index),
+            _ => Err(self.unsupported("an array slice")),
         }
     }
 

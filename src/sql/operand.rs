@@ -353,7 +353,7 @@ impl Parser<'_> {
         let name = self.name()?;
         self.expect(Token::LParen)?;
         let distinct = self.choose(&[("DISTINCT", true), ("ALL", false)]) == Some(true);
-        let args = if self.at(Token::RParen) { Vec::new() } else { self.list(Self::expr_or_star)? };
+        let args = if self.at(Token::RParen) { Vec::new() } else { self.list(Self::argument)? };
         let order_by = self.order_keys("ORDER BY")?;
         let inside = self.choose(NULL_TREATMENTS);
         self.expect(Token::RParen)?;
@@ -369,6 +369,15 @@ impl Parser<'_> {
         let over = self.after("OVER", Self::window)?;
         let within_group = within_group.unwrap_or_default();
         Ok(Call { name, distinct, args, order_by, within_group, filter, ignore_nulls, over })
+    }
+
+    fn argument(&mut self) -> Result<Expr> {
+        match (self.peek_at(1), self.peek_at(2)) {
+            (Token::Eq, Token::Gt) | (Token::Colon, Token::Eq) => {
+                Err(self.unsupported("a named argument").hint("Give the arguments in order."))
+            }
+            _ => self.expr_or_star(),
+        }
     }
 
     /// An expression, `*` or `t.*`.
