@@ -119,6 +119,25 @@ fn progress_comes_as_notices_when_asked_for() {
 
 /// The procedure of docs/warehouse.md.
 #[test]
+fn a_paused_scan_shows_its_progress_and_names_a_file_that_shrinks() {
+    let server = Server::start_with(&["--threads", "1"]);
+    let (reader, watcher) = (server.connect(), server.connect());
+    reader.run("CREATE TABLE t (s STRING)");
+    let path = server.warehouse.join("t/long");
+    write(&path, format!("{:099}\n", 0).repeat(300_000));
+    let mut raw = Raw::log_in(&server);
+    raw.query("SELECT s FROM t");
+    let progress = "SELECT bytes_total, bytes_read < bytes_total FROM pg_stat_progress_query
+                    WHERE query = 'SELECT s FROM t' AND rows_read > 0";
+    eventually("the scan is under way", || watcher.run(progress) == ["30000000 t"]);
+
+    reader.run("BEGIN; DECLARE rest CURSOR FOR SELECT s FROM t; FETCH 1 FROM rest");
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(1000).unwrap();
+    let error = reader.error("FETCH ALL FROM rest");
+    assert!(error.message().contains(&format!("{} shrank", path.display())), "{error}");
+}
+
+#[test]
 fn a_backup_taken_during_writes_restores_to_one_moment() {
     let server = Server::start();
     server.script("CREATE TABLE a AS SELECT 0 AS n; CREATE TABLE b AS SELECT 0 AS n");

@@ -41,7 +41,7 @@ fn random_pattern(random: &mut StdRng, depth: u32) -> String {
     const ATOMS: &[&str] = &["a", "b", "ab", "é", ".", "[ab]", "[^a]", "[0-9]", "[aé]", "(?i:a)"];
     const COUNTS: &[&str] = &["", "", "", "", "*", "+", "?", "*?", "+?", "??", "{2}", "{1,3}", "{2,}?"];
     let term = |_| match random.random_range(0..12) {
-        0 => pick(random, &["^", "$"]).to_owned(),
+        0 if depth > 0 => pick(random, &["^", "\\z"]).to_owned(),
         1..6 if depth > 0 => {
             let open = pick(random, &["(", "(", "(?:"]);
             let count = random.random_range(1..3);

@@ -6,7 +6,7 @@ use std::process::{Output, Stdio};
 use std::sync::Arc;
 
 use crate::support::{
-    Client, PASSWORD, Sandbox, Server, eventually, failure, files, skep, stdout, write,
+    Client, PASSWORD, Sandbox, Server, endless, eventually, failure, files, skep, stdout, write,
 };
 
 fn user_command(sandbox: &Sandbox, arguments: &[&str], password: &str) -> Output {
@@ -68,6 +68,19 @@ fn no_password_is_stored_or_logged() {
     {
         assert!(!text.contains("open sesame") && !text.contains(PASSWORD));
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_password_in_a_url_leaves_the_process_list() {
+    let server = Server::start();
+    let url = format!("postgresql://skep:{}@127.0.0.1:{}", PASSWORD.replace(' ', "%20"), server.port);
+    let mut script = skep().args(["--url", &url, "-S", "-e", &endless()]).spawn().unwrap();
+    let (watcher, active) = (server.connect(), "SELECT pid FROM pg_stat_activity WHERE state = 'active'");
+    eventually("the script has logged in", || watcher.run(active).len() == 2);
+    let arguments = std::fs::read_to_string(format!("/proc/{}/cmdline", script.id())).unwrap();
+    script.kill().and_then(|()| script.wait()).unwrap();
+    assert!(arguments.contains("skep@127.0.0.1") && !arguments.contains("horse"), "{arguments}");
 }
 
 #[test]
@@ -142,6 +155,30 @@ fn a_limited_user_reaches_other_databases_by_no_name_view_or_path() {
     ] {
         assert_eq!(ann.sqlstate(sql), "42501", "{sql}");
     }
+}
+
+/// An address of this machine's own that is not a loopback one.
+#[cfg(target_os = "linux")]
+fn own_address() -> Option<std::net::Ipv4Addr> {
+    use itertools::Itertools;
+    let routes = std::fs::read_to_string("/proc/net/fib_trie").ok()?;
+    let own = routes.lines().tuple_windows().filter(|(_, kind)| kind.ends_with("/32 host LOCAL"));
+    own.filter_map(|(address, _)| address.rsplit(' ').next()?.parse().ok())
+        .find(|address: &std::net::Ipv4Addr| !address.is_loopback())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn off_loopback_a_client_must_use_tls() {
+    let Some(host) = own_address() else { return eprintln!("this machine has only loopback") };
+    let server = Server::start_on(&host.to_string(), Arc::new(Sandbox::new()), |_| ());
+    let connect = |mode: &str| {
+        let url = format!("postgresql://{host}:{}?sslmode={mode}", server.port);
+        skep().args(["--url", &url, "-e", "SELECT 1"]).env("PGPASSWORD", PASSWORD).output().unwrap()
+    };
+    assert!(failure(&connect("disable")).contains("TLS is required"));
+    assert_eq!(stdout(&connect("require")), "1\n");
+    assert!(server.log().contains("TLS certificate SHA-256 fingerprint"));
 }
 
 #[test]

@@ -10,13 +10,11 @@ use std::{env, fs};
 use itertools::Itertools;
 
 use super::{
-    COMPRESS, Format, SHARED_FORMATS, VARIED_COLUMNS, VARIED_ROWS, assert_splits, checksum,
+    COMPRESS, CSV, Format, SHARED_FORMATS, VARIED_COLUMNS, VARIED_ROWS, assert_splits, checksum,
     columns, source_script,
 };
 use crate::support::{Sandbox, files, stdout, write};
 
-const CSV: Format =
-    Format("csv", "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde'", "");
 const TEXT_COLUMNS: &str =
     "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.columnar.ColumnarSerDe' STORED AS RCFILE";
 const WRITTEN_BY_HIVE_ALONE: &[Format] = &[

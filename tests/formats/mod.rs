@@ -3,6 +3,7 @@
 mod damage;
 mod hive;
 mod parquet;
+mod rcfile;
 
 use std::fs;
 use std::path::Path;
@@ -57,6 +58,9 @@ struct Format(&'static str, &'static str, &'static str);
 const COMPRESS: &str = "SET hive.exec.compress.output=true;";
 const MULTIPLE: &str = "ROW FORMAT SERDE 'org.apache.hadoop.hive.contrib.serde2.MultiDelimitSerDe' \
                         WITH SERDEPROPERTIES ('field.delim'='[|]')";
+
+const CSV: Format =
+    Format("csv", "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde'", "");
 
 /// The formats that both skep and Hive 2.3 write.
 const SHARED_FORMATS: &[Format] = &[

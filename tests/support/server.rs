@@ -30,6 +30,10 @@ impl Server {
 
     /// `adjust` may add flags or change the environment.
     pub fn start_in(sandbox: Arc<Sandbox>, adjust: impl FnOnce(&mut Command)) -> Self {
+        Self::start_on("127.0.0.1", sandbox, adjust)
+    }
+
+    pub fn start_on(host: &str, sandbox: Arc<Sandbox>, adjust: impl FnOnce(&mut Command)) -> Self {
         let mut command = skep();
         command
             .arg("serve")
@@ -38,7 +42,7 @@ impl Server {
             .arg("--allow-local-files")
             .arg(&sandbox.local);
         command
-            .args(["--listen", "127.0.0.1:0"])
+            .args(["--listen", &format!("{host}:0")])
             .env("SKEP_PASSWORD", PASSWORD)
             .current_dir(&sandbox.local);
         adjust(&mut command);
@@ -50,25 +54,19 @@ impl Server {
         let log = tempfile::NamedTempFile::new().unwrap();
         command.stderr(File::create(log.path()).unwrap());
         let mut server = Self { sandbox, process: command.spawn().unwrap(), port: 0, log };
-        server.port = server.logged_port("listening on 127.0.0.1:");
+        server.port = server.logged_port("listening on ");
         server
     }
 
-    /// Waits for the log to show a port after `prefix`.
+    /// Waits for the log to show an address, or just its port, after `prefix`.
     pub fn logged_port(&mut self, prefix: &str) -> u16 {
         eventually("the server listens", || {
             assert!(self.process.try_wait().unwrap().is_none(), "the server ended: {}", self.log());
             self.log().split_once(prefix).is_some_and(|(_, rest)| rest.contains('\n'))
         });
         let log = self.log();
-        log.split_once(prefix)
-            .unwrap()
-            .1
-            .chars()
-            .take_while(char::is_ascii_digit)
-            .collect::<String>()
-            .parse()
-            .unwrap()
+        let address = log.split_once(prefix).unwrap().1.split([' ', '/', '"', '\n']).next().unwrap();
+        address.rsplit(':').next().unwrap().parse().unwrap()
     }
 
     pub fn log(&self) -> String {
