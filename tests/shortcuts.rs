@@ -28,7 +28,8 @@ fn jumble(random: &mut StdRng, pieces: &[&str], most: usize) -> String {
 /// Applies a function to a column of texts and a literal.
 fn apply(function: &str, texts: &StringViewArray, literal: &str) -> ArrayRef {
     let (user, database, settings) = Default::default();
-    let context = Context { zone: chrono_tz::UTC, now: Default::default(), user, database, settings };
+    let context =
+        Context { zone: chrono_tz::UTC, now: Default::default(), user, database, settings };
     let columns = [Column::new("text", Type::String)];
     let literal = functions::literal(Arc::new(StringViewArray::from(vec![literal])), Type::String);
     let call = functions::call(function, vec![columns[0].reference(), literal.unwrap()], &context);
@@ -39,7 +40,8 @@ fn apply(function: &str, texts: &StringViewArray, literal: &str) -> ArrayRef {
 /// A pattern that means the same in Java and in Rust.
 fn random_pattern(random: &mut StdRng, depth: u32) -> String {
     const ATOMS: &[&str] = &["a", "b", "ab", "é", ".", "[ab]", "[^a]", "[0-9]", "[aé]", "(?i:a)"];
-    const COUNTS: &[&str] = &["", "", "", "", "*", "+", "?", "*?", "+?", "??", "{2}", "{1,3}", "{2,}?"];
+    const COUNTS: &[&str] =
+        &["", "", "", "", "*", "+", "?", "*?", "+?", "??", "{2}", "{1,3}", "{2,}?"];
     let term = |_| match random.random_range(0..12) {
         0 if depth > 0 => pick(random, &["^", "\\z"]).to_owned(),
         1..6 if depth > 0 => {
@@ -66,10 +68,14 @@ fn groups_lie_where_the_regex_crate_puts_them() {
             let mut groups = Groups::default();
             let found = ours.capture(&text, start, &mut groups).unwrap();
             let ranges = (0..plain.captures_len()).map(|group| groups.range(group)).collect_vec();
-            let expected = plain.captures_at(&text, start).map(|all| {
-                all.iter().map(|group| group.map(|group| group.range())).collect_vec()
-            });
-            assert_eq!(found.as_ref().map(|_| ranges), expected, "{pattern} in {text} from {start}");
+            let expected = plain
+                .captures_at(&text, start)
+                .map(|all| all.iter().map(|group| group.map(|group| group.range())).collect_vec());
+            assert_eq!(
+                found.as_ref().map(|_| ranges),
+                expected,
+                "{pattern} in {text} from {start}"
+            );
             assert_eq!(ours.find(&text, start, &mut groups).unwrap(), found);
         }
     }
@@ -106,12 +112,16 @@ fn like_matches_as_its_regex_does() {
 fn a_batch_splits_as_its_texts_do_one_by_one() {
     let random = &mut StdRng::seed_from_u64(3);
     for rows in (1..200).step_by(3) {
-        let (pattern, separator) = *[(",", ','), ("\\|", '|'), ("\0", '\0')].choose(random).unwrap();
+        let (pattern, separator) =
+            *[(",", ','), ("\\|", '|'), ("\0", '\0')].choose(random).unwrap();
         let pieces = [",", "|", "\0", "a", "é", "longer than a view"];
         let text = |_| random.random_bool(0.9).then(|| jumble(random, &pieces, rows % 20));
         let texts: StringViewArray = (0..rows).map(text).collect();
-        for (text, parts) in texts.iter().zip(apply("split", &texts, pattern).as_list::<i32>().iter()) {
-            let parts = parts.as_ref().map(|parts| parts.as_string_view().iter().flatten().collect());
+        for (text, parts) in
+            texts.iter().zip(apply("split", &texts, pattern).as_list::<i32>().iter())
+        {
+            let parts =
+                parts.as_ref().map(|parts| parts.as_string_view().iter().flatten().collect());
             assert_eq!(parts, text.map(|text| text.split(separator).collect_vec()));
         }
     }
@@ -132,7 +142,15 @@ fn random_outline(random: &mut StdRng, depth: u32) -> String {
 #[test]
 fn json_that_resembles_the_last_reads_as_it_does_alone() {
     const VALUES: &[&str] = &[
-        "1", "-20.5e3", "123456789012", "null", "true", "\"\"", "\"x\\\"y\"", "[1,\"]\"]", "{\"a\":2}",
+        "1",
+        "-20.5e3",
+        "123456789012",
+        "null",
+        "true",
+        "\"\"",
+        "\"x\\\"y\"",
+        "[1,\"]\"]",
+        "{\"a\":2}",
     ];
     let random = &mut StdRng::seed_from_u64(4);
     for _ in 0..1500 {
@@ -167,15 +185,23 @@ fn times_print_as_chrono_prints_them() {
     }
     let random = &mut StdRng::seed_from_u64(5);
     let parts = [
-        ("yyyy", "%Y"), ("yy", "%y"), ("MM", "%m"), ("dd", "%d"), ("HH", "%H"), ("mm", "%M"),
-        ("ss", "%S"), ("d", "%-d"), ("'é'", "é"),
+        ("yyyy", "%Y"),
+        ("yy", "%y"),
+        ("MM", "%m"),
+        ("dd", "%d"),
+        ("HH", "%H"),
+        ("mm", "%M"),
+        ("ss", "%S"),
+        ("d", "%-d"),
+        ("'é'", "é"),
     ];
     for _ in 0..5000 {
         let (java, plain): (Vec<_>, Vec<_>) = parts.choose_multiple(random, 4).copied().unzip();
         let seconds = random.random_range(-62_135_596_800..253_402_300_800);
         let (pattern, mut out) = (DatePattern::new(&java.join("-")).unwrap(), b"at ".to_vec());
         pattern.format(i128::from(seconds) * NANOS_PER_SECOND, Zone::UTC, &mut out);
-        let expected = DateTime::from_timestamp(seconds, 0).unwrap().format(&plain.join("-")).to_string();
+        let expected =
+            DateTime::from_timestamp(seconds, 0).unwrap().format(&plain.join("-")).to_string();
         assert_eq!(String::from_utf8(out).unwrap(), format!("at {expected}"));
     }
 }
@@ -189,7 +215,8 @@ fn numbers_print_as_the_standard_library_prints_them() {
         for scale in 0..10 {
             let digits = format!("{:0width$}", value.unsigned_abs(), width = scale + 1);
             let (whole, fraction) = digits.split_at(digits.len() - scale);
-            let expected = format!("{value} {}{whole}.{fraction}", if value < 0 { "-" } else { "" });
+            let expected =
+                format!("{value} {}{whole}.{fraction}", if value < 0 { "-" } else { "" });
             let mut out = Vec::new();
             print::integer(value, &mut out);
             out.push(b' ');

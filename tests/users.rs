@@ -74,9 +74,11 @@ fn no_password_is_stored_or_logged() {
 #[cfg(target_os = "linux")]
 fn a_password_in_a_url_leaves_the_process_list() {
     let server = Server::start();
-    let url = format!("postgresql://skep:{}@127.0.0.1:{}", PASSWORD.replace(' ', "%20"), server.port);
+    let url =
+        format!("postgresql://skep:{}@127.0.0.1:{}", PASSWORD.replace(' ', "%20"), server.port);
     let mut script = skep().args(["--url", &url, "-S", "-e", &endless()]).spawn().unwrap();
-    let (watcher, active) = (server.connect(), "SELECT pid FROM pg_stat_activity WHERE state = 'active'");
+    let (watcher, active) =
+        (server.connect(), "SELECT pid FROM pg_stat_activity WHERE state = 'active'");
     eventually("the script has logged in", || watcher.run(active).len() == 2);
     let arguments = std::fs::read_to_string(format!("/proc/{}/cmdline", script.id())).unwrap();
     script.kill().and_then(|()| script.wait()).unwrap();

@@ -18,6 +18,8 @@ class Measurement:
     seconds: float
     resident_bytes: int
     output: str
+    busy: float | None = None
+    """The measured process's CPU time, as a share of the time for which it ran."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,8 @@ def measure(command: Sequence[str]) -> Measurement:
         if process.returncode != 0:
             raise subprocess.CalledProcessError(process.returncode, command[0])
         output.seek(0)
-        return Measurement(seconds, usage.ru_maxrss * 1024, output.read())
+        busy = (usage.ru_utime + usage.ru_stime) / seconds
+        return Measurement(seconds, usage.ru_maxrss * 1024, output.read(), busy)
 
 
 @dataclass(frozen=True, eq=False)

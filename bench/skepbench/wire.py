@@ -110,8 +110,21 @@ def suite(bench: Bench) -> Iterator[Case]:
                 lambda _: None,
             ),
         }
+        timed: dict[str, list[Measurement]] = {}
+
+        def noted(name: str, run: Callable[[str], Measurement], address: str) -> Measurement:
+            timed.setdefault(name, []).append(measured := run(address))
+            return measured
+
         for name, (run, result) in runs.items():
             if bench.wants(name):
-                skep = Contender("skep", partial(run, ours), result)
-                yield Case(name, [skep], [Contender("PostgreSQL", partial(run, peer), result)])
+                skep, theirs = (
+                    Contender(who, partial(noted, f"{name} from {who}", run, address), result)
+                    for who, address in (("skep", ours), ("PostgreSQL", peer))
+                )
+                yield Case(name, [skep], [theirs])
+        print("\nThe client has one thread, so near 100% it sets the pace. In the best runs:\n")
+        for name, measurements in timed.items():
+            if (busy := min(measurements).busy) is not None:
+                print(f"- {name}: the client was on the CPU for {busy:.0%} of the time.")
         print(f"\nskep's server peaked at {server.megabytes('VmHWM')} MB resident.")

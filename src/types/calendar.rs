@@ -26,7 +26,8 @@ impl Civil {
         let shifted = days + EPOCH_SHIFT;
         let era = shifted.div_euclid(DAYS_PER_ERA);
         let quarters = 4 * shifted.rem_euclid(DAYS_PER_ERA) as u32 + 3;
-        let (century, of_century) = (quarters / DAYS_PER_ERA as u32, quarters % DAYS_PER_ERA as u32);
+        let (century, of_century) =
+            (quarters / DAYS_PER_ERA as u32, quarters % DAYS_PER_ERA as u32);
         let years = 2_939_745 * u64::from(of_century | 3);
         let from_march = years as u32 / (4 * 2_939_745);
         let months = 2141 * from_march + 197_913;

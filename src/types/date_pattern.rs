@@ -137,7 +137,7 @@ impl DatePattern {
             other => other,
         };
         let parts = Self::new(pattern)?.parts.into_iter().map(translate).collect();
- Ok(Self { parts, stencil: None })
+        Ok(Self { parts, stencil: None })
     }
 
     /// Appends a wall-clock time. `zone` serves only the letters that name it.
@@ -191,8 +191,11 @@ impl DatePattern {
                 continue;
             }
             // The width limits a number only when another follows at once.
-            let most =
-                if let Some(Part::Number(..)) = self.parts.get(index + 1) { width.min(9) } else { 9 };
+            let most = if let Some(Part::Number(..)) = self.parts.get(index + 1) {
+                width.min(9)
+            } else {
+                9
+            };
             let sign = usize::from(text.starts_with('-'));
             let digits = text.bytes().skip(sign).take(most).take_while(u8::is_ascii_digit).count();
             let number: i64 = text[..sign + digits].parse().ok()?;

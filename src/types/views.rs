@@ -56,7 +56,11 @@ fn load(bytes: &[u8]) -> u128 {
 
 /// The views of values that lie `gap` bytes apart in `data`, and whether any starts inside a
 /// character.
-fn packed_views<const ANY_LONG: bool>(data: &[u8], lengths: &[u32], gap: usize) -> (Vec<u128>, bool) {
+fn packed_views<const ANY_LONG: bool>(
+    data: &[u8],
+    lengths: &[u32],
+    gap: usize,
+) -> (Vec<u128>, bool) {
     let (mut views, mut start, mut inner_bytes) = (vec![0; lengths.len()], 0, 0);
     for (view, &length) in views.iter_mut().zip(lengths) {
         let word = data
@@ -132,7 +136,12 @@ impl ViewBuilder {
     }
 
     /// As [`packed`](Self::packed), with `gap` bytes of ASCII after each value.
-    pub fn spaced(bytes: &[u8], lengths: &[u32], gap: usize, nulls: Option<&NullBuffer>) -> Result<Self> {
+    pub fn spaced(
+        bytes: &[u8],
+        lengths: &[u32],
+        gap: usize,
+        nulls: Option<&NullBuffer>,
+    ) -> Result<Self> {
         let total: u64 = lengths.iter().map(|length| u64::from(*length) + gap as u64).sum();
         if total != bytes.len() as u64 || nulls.is_some_and(|nulls| nulls.len() != lengths.len()) {
             bail!(Internal, "the lengths of packed values do not add up");

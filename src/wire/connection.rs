@@ -154,31 +154,31 @@ impl Connection<'_> {
 
     fn answer(&mut self, frame: BytesMut) -> Result<()> {
         match frame[0] {
-                b'S' => {
-                    self.is_skipping = false;
-                    let outcome = self.session.sync(self.peer);
-                    self.finish(outcome.map_err(Failure::from))
-                }
-                // What follows a COPY that has failed.
-                b'd' | b'c' | b'f' => Ok(()),
-                b'Q' | b'F' | b'H' | b'P' | b'B' | b'D' | b'E' | b'C' if self.is_skipping => Ok(()),
-                b'H' => self.peer.channel.flush(),
-                b'Q' => {
-                    let outcome = text_of(&frame, 0)
-                        .map_err(Failure::from)
-                        .and_then(|text| self.simple_query(text));
-                    self.finish(outcome)
-                }
-                b'F' => self.finish(Err(error!(
-                    FeatureNotSupported,
-                    "the function call message is not supported"
-                )
-                .into())),
-                b'P' | b'B' | b'D' | b'E' | b'C' => self.extended(frame).or_else(|failure| {
-                    self.is_skipping = true;
-                    self.report(failure).and_then(|()| self.peer.channel.flush())
-                }),
-                other => bail!(ProtocolViolation, "invalid frontend message type {other}"),
+            b'S' => {
+                self.is_skipping = false;
+                let outcome = self.session.sync(self.peer);
+                self.finish(outcome.map_err(Failure::from))
+            }
+            // What follows a COPY that has failed.
+            b'd' | b'c' | b'f' => Ok(()),
+            b'Q' | b'F' | b'H' | b'P' | b'B' | b'D' | b'E' | b'C' if self.is_skipping => Ok(()),
+            b'H' => self.peer.channel.flush(),
+            b'Q' => {
+                let outcome = text_of(&frame, 0)
+                    .map_err(Failure::from)
+                    .and_then(|text| self.simple_query(text));
+                self.finish(outcome)
+            }
+            b'F' => self.finish(Err(error!(
+                FeatureNotSupported,
+                "the function call message is not supported"
+            )
+            .into())),
+            b'P' | b'B' | b'D' | b'E' | b'C' => self.extended(frame).or_else(|failure| {
+                self.is_skipping = true;
+                self.report(failure).and_then(|()| self.peer.channel.flush())
+            }),
+            other => bail!(ProtocolViolation, "invalid frontend message type {other}"),
         }
     }
 

@@ -132,11 +132,7 @@ impl CopyWriter {
         if format == CopyFormat::Csv {
             let is_special =
                 |byte| (byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r');
-            if force_quote
-                || text == null.as_bytes()
-                || text == b"\\."
-                || holds(text, is_special)
-            {
+            if force_quote || text == null.as_bytes() || text == b"\\." || holds(text, is_special) {
                 enquote(out, start, quote, escape);
             }
         } else if holds(text, |byte| (byte < b' ') | (byte == b'\\') | (byte == delimiter)) {

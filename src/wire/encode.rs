@@ -4,7 +4,8 @@ use std::io::Write;
 use std::ops::Range;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray,
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, MAX_INLINE_VIEW_LEN, RecordBatch,
+    StringViewArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{

@@ -90,5 +90,9 @@ fn the_formats_that_skep_only_reads_survive_damage_too() {
         ["1 2.50 2020-01-05 10:00:00 añ中", "-2 0.00 1969-12-31 23:59:58.5 NULL"]
     );
     assert_survives(&client, &server.warehouse.join("logged"), true);
-    assert!(!server.log().contains("panicked"), "{:.3000}", server.log().split_once("panicked").unwrap().1);
+    assert!(
+        !server.log().contains("panicked"),
+        "{:.3000}",
+        server.log().split_once("panicked").unwrap().1
+    );
 }

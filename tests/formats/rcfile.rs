@@ -39,7 +39,8 @@ pub fn definitions() -> String {
 
 /// Each group has the values twice, and then a row of NULLs.
 pub fn rows() -> Vec<String> {
-    let (values, nulls) = (CELLS.iter().map(|cell| cell.1).join(" "), ["NULL"; CELLS.len()].join(" "));
+    let (values, nulls) =
+        (CELLS.iter().map(|cell| cell.1).join(" "), ["NULL"; CELLS.len()].join(" "));
     [&values, &values, &nulls].repeat(GROUPS).into_iter().cloned().collect()
 }
 
@@ -47,10 +48,12 @@ pub fn rows() -> Vec<String> {
 pub fn samples() -> Vec<(String, &'static str, Vec<u8>)> {
     let texts = CELLS.iter().map(|cell| cell.2.as_bytes()).collect_vec();
     let binaries = CELLS.iter().map(|cell| cell.3).collect_vec();
-    let serdes = [("ColumnarSerDe", texts, &b"\\N"[..]), ("LazyBinaryColumnarSerDe", binaries, b"")];
-    let samples = serdes.iter().cartesian_product([false, true]).map(|((serde, cells, null), deflates)| {
-        (format!("{serde}_{deflates}").to_lowercase(), *serde, file(cells, null, deflates))
-    });
+    let serdes =
+        [("ColumnarSerDe", texts, &b"\\N"[..]), ("LazyBinaryColumnarSerDe", binaries, b"")];
+    let samples =
+        serdes.iter().cartesian_product([false, true]).map(|((serde, cells, null), deflates)| {
+            (format!("{serde}_{deflates}").to_lowercase(), *serde, file(cells, null, deflates))
+        });
     samples.collect()
 }
 
@@ -70,7 +73,14 @@ fn file(cells: &[&[u8]], null: &[u8], deflates: bool) -> Vec<u8> {
         let column = [cell, cell, null].concat();
         let packed = pack(&column);
         // The three bytes of lengths are the cell's, one repetition of it, and the NULL's.
-        key.extend([short(packed.len()), short(column.len()), 3, short(cell.len()), !1, short(null.len())]);
+        key.extend([
+            short(packed.len()),
+            short(column.len()),
+            3,
+            short(cell.len()),
+            !1,
+            short(null.len()),
+        ]);
         values.extend(packed);
     }
     let packed_key = pack(&key);

@@ -65,7 +65,8 @@ impl Server {
             self.log().split_once(prefix).is_some_and(|(_, rest)| rest.contains('\n'))
         });
         let log = self.log();
-        let address = log.split_once(prefix).unwrap().1.split([' ', '/', '"', '\n']).next().unwrap();
+        let address =
+            log.split_once(prefix).unwrap().1.split([' ', '/', '"', '\n']).next().unwrap();
         address.rsplit(':').next().unwrap().parse().unwrap()
     }
 

@@ -81,7 +81,7 @@ fn regexp_extract(call: Call) -> Result<Typed> {
             regex.with(row, |regex| {
                 if group == 0 {
                     let found = regex.find(text, 0, &mut groups)?;
- return Ok(Some(found.map_or("", |found| &text[found])));
+                    return Ok(Some(found.map_or("", |found| &text[found])));
                 }
                 match regex.capture(text, 0, &mut groups)? {
                     None => Ok(Some("")),
@@ -139,8 +139,11 @@ fn replace_all(
     let is_plain = !replacement.contains(['$', '\\']);
     let (mut copied, mut next) = (0, Some(0));
     while let Some(start) = next {
-        let found =
-            if is_plain { regex.find(text, start, groups)? } else { regex.capture(text, start, groups)? };
+        let found = if is_plain {
+            regex.find(text, start, groups)?
+        } else {
+            regex.capture(text, start, groups)?
+        };
         let Some(found) = found else { break };
         *out += &text[copied..found.start];
         if is_plain {
@@ -201,4 +204,3 @@ fn expand<'a>(
     }
     Ok(())
 }
-
