@@ -3,6 +3,7 @@
 mod concat;
 mod counter;
 mod encode;
+mod explode;
 mod feed;
 mod fetch;
 mod first_rows;
@@ -27,6 +28,7 @@ mod write;
 pub use concat::ConcatExec;
 pub use counter::{CounterExec, NumberExec};
 pub use encode::EncodeExec;
+pub use explode::ExplodeExec;
 pub use fetch::{FetchExec, MAX_FETCHED_RANK};
 pub use first_rows::{FirstRowsExec, Kept, Ranking, WeedExec};
 pub use group::{GroupExec, MapSideExec};

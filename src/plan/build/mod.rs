@@ -38,7 +38,7 @@ use super::lower::Statement;
 use super::tree::{Apply, Definition, Name, Names, Node, Op, referenced};
 use crate::cluster::Tasks;
 use crate::error::Result;
-use crate::exec::{NumberExec, Operator, ReplayExec, Spool};
+use crate::exec::{ExplodeExec, NumberExec, Operator, ReplayExec, Spool};
 
 /// The steps of the shared plans, and then those of the statement.
 pub fn build(statement: &Statement, environment: &Environment, tasks: Tasks) -> Result<Vec<Step>> {
@@ -302,19 +302,23 @@ impl Builder<'_> {
                 _ => fields.push(Field::clone(field)),
             }
         }
-        let columns = step
-            .indices(lists)?
-            .into_iter()
-            .map(|index| ListUnnest { index_in_input_schema: index, depth: 1 });
-        let structs = step.indices(structs.iter().map(|(name, _)| name))?;
-        let exec = UnnestExec::new(
-            step.exec.clone(),
-            columns.collect(),
-            structs,
-            Arc::new(Schema::new(fields)),
-            UnnestOptions::new().with_null_handling(nulls),
-        )?;
-        let step = step.then(Arc::new(exec));
+        let (input, schema) = (step.exec.clone(), Arc::new(Schema::new(fields)));
+        let exec = match (step.indices(lists)?.as_slice(), structs, nulls) {
+            (&[column], [], NullHandling::Drop) => {
+                ExplodeExec { column }.plan(Some(input), schema, step.partitions())
+            }
+            (columns, ..) => {
+                let list = |index: &usize| ListUnnest { index_in_input_schema: *index, depth: 1 };
+                Arc::new(UnnestExec::new(
+                    input,
+                    columns.iter().map(list).collect(),
+                    step.indices(structs.iter().map(|(name, _)| name))?,
+                    schema,
+                    UnnestOptions::new().with_null_handling(nulls),
+                )?)
+            }
+        };
+        let step = step.then(exec);
         Ok(if lists.is_empty() {
             step
         } else {
