@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Client, Server, files, write};
+use crate::support::{Client, Sandbox, Server, files, write};
 
 /// Makes `t` with `definition`, and gives it one file.
 fn table_with(server: &Server, definition: &str, name: &str, bytes: &[u8]) -> Client {
@@ -204,4 +204,31 @@ fn a_table_that_skips_a_header_gets_one() {
         fs::read_to_string(server.warehouse.join("t/000000_0")).unwrap(),
         "n,s\n1,a\n2,b\n3,c\n"
     );
+}
+
+#[test]
+fn fields_that_pass_by_a_computed_one_are_written_as_if_parsed() {
+    let sandbox = Sandbox::new();
+    let lines = b"1,a,07,1.50,x\n2,\\N,+8,2,caf\xe9\n3,c\n4,d,bad,1e2,y,extra\n";
+    write(sandbox.warehouse.join("source/f"), lines);
+    sandbox.script(
+        "CREATE EXTERNAL TABLE source (n int, s string, m int, x double, last string)
+         ROW FORMAT DELIMITED FIELDS TERMINATED BY ','",
+    );
+    let insert = "INSERT OVERWRITE TABLE copy
+                  SELECT -n, s, m, x, last, lag(s) OVER (ORDER BY n), n FROM source ORDER BY n";
+    for rules in ["on", "off"] {
+        let plan = sandbox.script(&format!(
+            "CREATE TABLE IF NOT EXISTS copy
+               (a int, s string, m int, x double, last string, before string, n int)
+             ROW FORMAT DELIMITED FIELDS TERMINATED BY '|';
+             SET skep.rules={rules}; {insert}; EXPLAIN {insert}"
+        ));
+        assert_eq!(plan.contains("part of line"), rules == "on", "{plan}");
+        assert_eq!(
+            fs::read(sandbox.warehouse.join("copy/000000_0")).unwrap(),
+            b"-1|a|7|1.5|x|\\N|1\n-2|\\N|8|2.0|caf\xe9|a|2\n\
+              -3|c|\\N|\\N|\\N|\\N|3\n-4|d|\\N|100.0|y|c|4\n"
+        );
+    }
 }

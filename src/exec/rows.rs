@@ -2,9 +2,12 @@
 //!
 //! Unlike a key, a packed row need not compare, so its values are copied as they are.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN,
+};
 use arrow::array::{LargeBinaryArray, LargeBinaryBuilder, NullBufferBuilder, make_array};
 use arrow::buffer::{Buffer, MutableBuffer, NullBuffer};
 use arrow::datatypes::DataType;
@@ -12,6 +15,7 @@ use arrow::row::{RowConverter, RowParser, Rows, SortField};
 
 use super::keys::{read_length, write_length};
 use crate::error::Result;
+use crate::types::{ViewBuilder, short};
 
 /// Packs and unpacks rows of given types.
 #[derive(Debug)]
@@ -32,7 +36,7 @@ pub struct Unpacker<'a>(Vec<Target<'a>>);
 
 enum Target<'a> {
     Fixed { data_type: &'a DataType, width: usize, values: MutableBuffer, nulls: NullBufferBuilder },
-    View { is_text: bool, values: BinaryViewBuilder },
+    View { is_text: bool, values: ViewBuilder },
     Line(LargeBinaryBuilder),
     Other(&'a RowConverter, RowParser, Rows),
 }
@@ -95,7 +99,7 @@ impl RowCodec {
                 }
                 _ => Target::View {
                     is_text: *data_type == DataType::Utf8View,
-                    values: BinaryViewBuilder::with_capacity(rows),
+                    values: ViewBuilder::new(rows),
                 },
             }
         });
@@ -112,14 +116,26 @@ impl Packer {
                 out.push(0);
                 continue;
             }
-            let value = match source {
-                Source::Fixed(values, width) => &values[row * width..][..*width],
-                Source::View(values) => values.value(row),
-                Source::Line(values) => values.value(row),
-                Source::Other(rows) => rows.row(row).data(),
+            let mut write = |source: &[u8], value: Range<usize>| {
+                write_length(value.len() + 1, out);
+                short::append(out, source, value);
             };
-            write_length(value.len() + 1, out);
-            out.extend_from_slice(value);
+            match source {
+                Source::Fixed(values, width) => write(values, row * width..(row + 1) * width),
+                Source::View(values) => {
+                    let view = ByteView::from(values.views()[row]);
+                    let (source, start) = match view.length {
+                        ..=MAX_INLINE_VIEW_LEN => (values.views().inner(), 16 * row + 4),
+                        _ => (
+                            &values.data_buffers()[view.buffer_index as usize],
+                            view.offset as usize,
+                        ),
+                    };
+                    write(source, start..start + view.length as usize);
+                }
+                Source::Line(values) => write(values.value(row), 0..values.value(row).len()),
+                Source::Other(rows) => write(rows.row(row).data(), 0..rows.row(row).data().len()),
+            }
         }
     }
 }
@@ -136,9 +152,14 @@ impl Unpacker<'_> {
             match target {
                 Target::Fixed { width, values, nulls, .. } => {
                     nulls.append(value.is_some());
-                    values.extend_from_slice(value.unwrap_or(&[0; 32][..*width]));
+                    // With a known size, the copy is one move.
+                    match value.unwrap_or(&[0; 32][..*width]) {
+                        value @ [_, _, _, _] => values.extend_from_slice(value),
+                        value @ [_, _, _, _, _, _, _, _] => values.extend_from_slice(value),
+                        value => values.extend_from_slice(value),
+                    }
                 }
-                Target::View { values, .. } => values.append_option(value),
+                Target::View { values, .. } => values.push_option(value),
                 Target::Line(values) => values.append_option(value),
                 Target::Other(_, parser, rows) => {
                     rows.push(parser.parse(value.unwrap_or_default()))
@@ -161,10 +182,10 @@ impl Unpacker<'_> {
                     make_array(data.nulls(nulls.finish()).build()?)
                 }
                 // SAFETY: these bytes were packed from a string array.
-                Target::View { is_text: true, mut values } => {
-                    Arc::new(unsafe { values.finish().to_string_view_unchecked() })
+                Target::View { is_text: true, values } => {
+                    Arc::new(unsafe { values.into_binary()?.to_string_view_unchecked() })
                 }
-                Target::View { mut values, .. } => Arc::new(values.finish()),
+                Target::View { values, .. } => Arc::new(values.into_binary()?),
                 Target::Line(mut values) => Arc::new(values.finish()),
                 Target::Other(converter, _, rows) => converter.convert_rows(&rows)?.remove(0),
             })

@@ -9,7 +9,7 @@ use std::ptr;
 
 use super::cursor::Cursor;
 
-/// The main loop always moves this many bytes, which is the length of the longest copy.
+/// The length of the longest copy. The main loop moves half or all of this, whatever it needs.
 const STRIDE: usize = 64;
 /// How far past the start of a piece the main loop may write.
 const SLACK: usize = 2 * STRIDE;
@@ -114,9 +114,9 @@ fn common_pieces(input: &mut &[u8], out: &mut Vec<u8>, room: Range<usize>) {
                 break;
             } else if distance >= length {
                 let from = select_unpredictable(is_literal, source.add(at + 1), to.sub(offset));
-                ptr::copy(from, to, 16);
-                if length > 16 {
-                    ptr::copy(from.add(16), to.add(16), STRIDE - 16);
+                ptr::copy(from, to, STRIDE / 2);
+                if length > STRIDE / 2 {
+                    ptr::copy(from.add(STRIDE / 2), to.add(STRIDE / 2), STRIDE / 2);
                 }
             } else if offset > 0 {
                 // The piece repeats a pattern. Each copy doubles what there is to copy from.

@@ -31,6 +31,46 @@ pub fn compare(one: &[u8], other: &[u8]) -> Ordering {
     }
 }
 
+/// The first 16 bytes of a key, padded with zeros, as a number that orders as they do.
+#[inline(always)]
+pub fn head(key: &[u8]) -> u128 {
+    u128::from_be_bytes(key.first_chunk().copied().unwrap_or_else(|| load(key).to_le_bytes()))
+}
+
+/// Up to 16 bytes as a little-endian number. Two loads that overlap spare a call to `memcpy`.
+#[inline]
+pub fn load(bytes: &[u8]) -> u128 {
+    let shift = |width: usize| 8 * (bytes.len() - width);
+    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u128::from(u64::from_le_bytes(*first)) | u128::from(u64::from_le_bytes(*last)) << shift(8)
+    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        (u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << shift(4))
+            .into()
+    } else if let (Some(first), Some(last)) = (bytes.first(), bytes.last()) {
+        let middle = bytes.len() / 2;
+        (u32::from(*first)
+            | u32::from(bytes[middle]) << (8 * middle)
+            | u32::from(*last) << shift(1))
+        .into()
+    } else {
+        0
+    }
+}
+
+/// Asks for the first kilobyte of `bytes` to be brought into the cache, and does not wait for it.
+#[inline(always)]
+#[cfg_attr(target_arch = "x86_64", expect(unsafe_code, reason = "std has no safe prefetch"))]
+pub fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64).take(16) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it only gives a hint.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = bytes;
+}
+
 #[inline(always)]
 pub fn is_equal(one: &[u8], other: &[u8]) -> bool {
     if one.len() == other.len() && (16..=32).contains(&one.len()) {

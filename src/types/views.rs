@@ -2,6 +2,7 @@
 //! value, and its check for UTF-8 goes value by value.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -10,6 +11,7 @@ use arrow::array::{
 use arrow::buffer::{Buffer, NullBuffer};
 
 use super::raw_bytes::{self, HIGH_BITS};
+use super::short::{self, load};
 use crate::bail;
 use crate::error::Result;
 
@@ -18,68 +20,37 @@ pub struct ViewBuilder {
     /// The values that are too long for their views.
     data: Vec<u8>,
     nulls: NullBufferBuilder,
-    /// The bits of all short values together.
-    short_bits: u128,
-    /// Whether every value is known to be UTF-8.
-    is_checked: bool,
+    /// Whether the values are known to be ASCII.
+    is_ascii: bool,
 }
 
-/// For each length of a short value, a mask of its bytes.
-const MASKS: [u128; 13] = {
-    let (mut masks, mut length) = ([0; 13], 0);
-    while length <= MAX_INLINE_VIEW_LEN as usize {
-        masks[length] = (1 << (8 * length)) - 1;
+const LONG: usize = MAX_INLINE_VIEW_LEN as usize + 1;
+
+/// For each length up to [`LONG`], a mask of the value's bytes that its view holds.
+const MASKS: [u128; LONG + 1] = {
+    let (mut masks, mut length) = ([0xFFFF_FFFF << 32; LONG + 1], 0);
+    while length < LONG {
+        masks[length] = ((1 << (8 * length)) - 1) << 32;
         length += 1;
     }
     masks
 };
 
-/// Up to 16 bytes as a little-endian number. Two loads that overlap spare a call to `memcpy`.
-#[inline]
-fn load(bytes: &[u8]) -> u128 {
-    let shift = |width: usize| 8 * (bytes.len() - width);
-    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        u128::from(u64::from_le_bytes(*first)) | u128::from(u64::from_le_bytes(*last)) << shift(8)
-    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        (u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << shift(4))
-            .into()
-    } else if let (Some(first), Some(last)) = (bytes.first(), bytes.last()) {
-        let middle = bytes.len() / 2;
-        (u32::from(*first)
-            | u32::from(bytes[middle]) << (8 * middle)
-            | u32::from(*last) << shift(1))
-        .into()
-    } else {
-        0
-    }
+/// The view of a value at `start` in the first buffer. `word` has its bytes after four others.
+/// Masking a whole load is faster than copying an unpredictable number of bytes.
+#[inline(always)]
+fn view(word: u128, length: u32, start: usize) -> u128 {
+    let place = select_unpredictable(length > MAX_INLINE_VIEW_LEN, start as u32, 0);
+    word & MASKS[LONG.min(length as usize)] | u128::from(length) | u128::from(place) << 96
 }
 
-/// The views of values that lie `gap` bytes apart in `data`, and whether any starts inside a
-/// character.
-fn packed_views<const ANY_LONG: bool>(
-    data: &[u8],
-    lengths: &[u32],
-    gap: usize,
-) -> (Vec<u128>, bool) {
-    let (mut views, mut start, mut inner_bytes) = (vec![0; lengths.len()], 0, 0);
-    for (view, &length) in views.iter_mut().zip(lengths) {
-        let word = data
-            .get(start..start + 16)
-            .and_then(<[u8]>::first_chunk)
-            .copied()
-            .map_or(0, u128::from_le_bytes);
-        // Only a byte inside a character has its top bit set and the next one clear.
-        inner_bytes |= word as u8 & !((word as u8) << 1);
-        let mut body = word & MASKS[length.min(MAX_INLINE_VIEW_LEN) as usize];
-        if ANY_LONG {
-            // A long value's view has its first bytes, and then its place in the first buffer.
-            let place = (start as u128) << 64 | u128::from(word as u32);
-            body = select_unpredictable(length > MAX_INLINE_VIEW_LEN, place, body);
-        }
-        *view = body << 32 | u128::from(length);
-        start += length as usize + gap;
+/// Up to 16 bytes from `start` on.
+#[inline(always)]
+fn word_at(data: &[u8], start: usize) -> u128 {
+    match data.get(start..start + 16).and_then(<[u8]>::first_chunk) {
+        Some(word) => u128::from_le_bytes(*word),
+        None => load(data.get(start..).unwrap_or_default()),
     }
-    (views, inner_bytes & 0x80 != 0)
 }
 
 /// The first `count` values of `bytes`, each after its length in four bytes, and how many bytes they
@@ -91,19 +62,13 @@ pub fn prefixed(bytes: &Buffer, count: usize, is_text: bool) -> Option<(ArrayRef
         return None;
     }
     let (mut end, mut all_lengths) = (0, 0);
-    // A length and the first bytes of its value lie just as a view has them.
-    let view = |_| {
-        let word = match data.get(end..).and_then(<[u8]>::first_chunk) {
-            Some(word) => u128::from_le_bytes(*word),
-            None => load(data.get(end..).unwrap_or_default()),
-        };
+    let next = |_| {
+        let word = word_at(data, end);
         let (length, start) = (word as u32, end + 4);
         (end, all_lengths) = (start + length as usize, all_lengths | length);
-        let short = word & (MASKS[length.min(MAX_INLINE_VIEW_LEN) as usize] << 32 | 0xFFFF_FFFF);
-        let long = u128::from(word as u64) | (start as u128) << 96;
-        select_unpredictable(length > MAX_INLINE_VIEW_LEN, long, short)
+        view(word, length, start)
     };
-    let views: Vec<_> = (0..count).map(view).collect();
+    let views: Vec<_> = (0..count).map(next).collect();
     let used = data.get(..end)?;
     let buffers = vec![bytes.slice_with_length(0, end)];
     // SAFETY: each view was made from the bytes that it holds or points to, which end by `end`.
@@ -125,41 +90,44 @@ impl ViewBuilder {
             views: Vec::with_capacity(rows),
             data: Vec::new(),
             nulls: NullBufferBuilder::new(rows),
-            short_bits: 0,
-            is_checked: false,
+            is_ascii: false,
         }
     }
 
-    /// The values that lie end to end in `bytes`. A NULL has the length 0.
-    pub fn packed(bytes: &[u8], lengths: &[u32], nulls: Option<&NullBuffer>) -> Result<Self> {
-        Self::spaced(bytes, lengths, 0, nulls)
-    }
-
-    /// As [`packed`](Self::packed), with `gap` bytes of ASCII after each value.
-    pub fn spaced(
+    /// The values that lie in `bytes`, with `gap` bytes of ASCII after each. A NULL has the length 0.
+    pub fn packed(
         bytes: &[u8],
-        lengths: &[u32],
+        lengths: &[i64],
         gap: usize,
         nulls: Option<&NullBuffer>,
     ) -> Result<Self> {
-        let total: u64 = lengths.iter().map(|length| u64::from(*length) + gap as u64).sum();
-        if total != bytes.len() as u64 || nulls.is_some_and(|nulls| nulls.len() != lengths.len()) {
+        // Zeros before and after let every value be loaded in one piece.
+        let (mut data, mut start) = ([&[0; 4], bytes, &[0; 16]].concat(), 4);
+        let views = lengths.iter().map(|&length| {
+            let (length, at) = (length as u32, start);
+            start += length as usize + gap;
+            view(word_at(&data, at - 4), length, at)
+        });
+        let views: Vec<_> = views.collect();
+        if start != 4 + bytes.len() || nulls.is_some_and(|nulls| nulls.len() != lengths.len()) {
             bail!(Internal, "the lengths of packed values do not add up");
         }
-        // The padding lets every value be loaded in one piece, and cut to size without a branch.
-        let mut data = [bytes, &[0; 16]].concat();
-        let longest = lengths.iter().fold(0, |longest, length| u32::max(longest, *length));
-        let (views, splits_a_character) = match longest <= MAX_INLINE_VIEW_LEN {
-            true => packed_views::<false>(&std::mem::take(&mut data), lengths, gap),
-            false => packed_views::<true>(&data, lengths, gap),
-        };
-        let is_checked = !splits_a_character && simdutf8::basic::from_utf8(bytes).is_ok();
-        let mut builder = Self { views, data, short_bits: HIGH_BITS, is_checked, ..Self::new(0) };
+        // A length of 13 or more has a bit above the low four, once 3 is added to it.
+        if lengths.iter().fold(0, |bits, length| bits | (*length as u32).wrapping_add(3)) < 16 {
+            data = Vec::new();
+        }
+        let mut builder = Self { views, data, is_ascii: bytes.is_ascii(), ..Self::new(0) };
         match nulls {
             Some(nulls) => builder.nulls.append_buffer(nulls),
             None => builder.nulls.append_n_non_nulls(lengths.len()),
         }
         Ok(builder)
+    }
+
+    /// An empty builder with room for about as much as this one holds.
+    pub fn successor(&self) -> Self {
+        let data = Vec::with_capacity(self.data.len() + self.data.len() / 16);
+        Self { data, ..Self::new(self.views.len()) }
     }
 
     pub fn count(&self) -> usize {
@@ -169,21 +137,22 @@ impl ViewBuilder {
     #[inline]
     pub fn push(&mut self, value: impl AsRef<[u8]>) {
         let value = value.as_ref();
-        self.is_checked = false;
-        let view = if value.len() <= MAX_INLINE_VIEW_LEN as usize {
-            let bits = load(value) << 32;
-            self.short_bits |= bits;
-            bits
-        } else {
-            let offset = self.data.len();
-            if offset == 0 {
-                self.data.reserve(value.len().min(128) * self.views.capacity());
-            }
-            self.data.extend_from_slice(value);
-            (offset as u128) << 96 | load(&value[..4]) << 32
-        };
-        self.views.push(view | u128::from(value.len() as u32));
+        if value.len() >= LONG && self.data.is_empty() {
+            self.data.reserve(value.len().min(128) * self.views.capacity());
+        }
+        self.push_range(value, 0..value.len());
+    }
+
+    /// Faster than [`push`](Self::push) where `source` goes on after the value.
+    #[inline(always)]
+    pub fn push_range(&mut self, source: &[u8], range: Range<usize>) {
+        let word = word_at(source, range.start) << 32;
+        self.views.push(view(word, range.len() as u32, self.data.len()));
+        if range.len() >= LONG {
+            short::append(&mut self.data, source, range);
+        }
         self.nulls.append_non_null();
+        self.is_ascii = false;
     }
 
     #[inline]
@@ -214,12 +183,28 @@ impl ViewBuilder {
         })
     }
 
+    /// Long values are checked together: if they are UTF-8 end to end and none starts inside a
+    /// character, each is UTF-8. So are short ones, in their views, whose other bytes are ASCII.
+    fn is_utf8(&self) -> bool {
+        let checked = |&view: &u128| {
+            // Only a byte inside a character has its top bit set and the next one clear.
+            let first = (view >> 32) as u8;
+            let inner = u128::from(first & !(first << 1) & 0x80) << 32;
+            select_unpredictable(view as u32 > MAX_INLINE_VIEW_LEN, inner, view)
+        };
+        let is_valid = |bytes: &[u8]| simdutf8::basic::from_utf8(bytes).is_ok();
+        let views = self.views.iter().map(checked);
+        (views.clone().fold(0, |seen, view| seen | view) & HIGH_BITS == 0
+            || is_valid(views.map(u128::to_le_bytes).collect::<Vec<_>>().as_flattened()))
+            && is_valid(&self.data)
+    }
+
     /// The values as text, in which each invalid byte has its stand-in.
     #[expect(unsafe_code, reason = "the whole array is checked at once")]
     pub fn into_text(self) -> Result<StringViewArray> {
-        let is_text = self.is_checked || (self.short_bits & HIGH_BITS == 0 && self.data.is_ascii());
+        let is_text = self.is_ascii || self.is_utf8();
         let values = self.into_binary()?;
-        // SAFETY: the values were checked, or are ASCII.
+        // SAFETY: the values were checked.
         Ok(if is_text {
             unsafe { values.to_string_view_unchecked() }
         } else {

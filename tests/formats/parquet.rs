@@ -15,7 +15,7 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::Compression;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, write};
 
 const ROWS: i32 = 90_000;
 const COLUMNS: &str = "n int, wide bigint, run smallint, day date, ratio double, flag boolean,
@@ -71,10 +71,7 @@ fn text_table(sandbox: &Sandbox) -> String {
         rows.columns().iter().map(|array| ArrayFormatter::try_new(array, &options).unwrap());
     let columns = columns.collect_vec();
     let line = |row| columns.iter().map(|column| column.value(row)).join("\x01") + "\n";
-    crate::support::write(
-        sandbox.warehouse.join("text/part"),
-        (0..rows.num_rows()).map(line).join(""),
-    );
+    write(sandbox.warehouse.join("text/part"), (0..rows.num_rows()).map(line).join(""));
     format!("CREATE EXTERNAL TABLE text ({COLUMNS});")
 }
 

@@ -1,6 +1,6 @@
 //! Cuts sorted runs into ranges of keys, and merges one range.
 
-use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::runs::{Runs, SortedRun};
 use crate::error::Result;
 use crate::exec::record::Record;
+use crate::types::short;
 
 /// A range takes about this many blocks, or more if there are many runs: it reads one block of each
 /// run only to find where it starts.
@@ -90,8 +91,11 @@ impl Sorted {
             cursor.load(self, start, end)?;
             cursors.extend((!cursor.is_spent()).then_some(cursor));
         }
-        let mut merge =
-            Merge { sorted: self.clone(), range, losers: vec![0; cursors.len()], cursors };
+        let shared_bytes = start.zip(end).map_or(0, |(start, end)| {
+            std::iter::zip(&start.key, &end.key).take_while(|(one, other)| one == other).count()
+        });
+        let losers = vec![Player::default(); cursors.len()];
+        let mut merge = Merge { sorted: self.clone(), range, shared_bytes, losers, cursors };
         if !merge.cursors.is_empty() {
             merge.losers[0] = merge.play(1);
         }
@@ -113,6 +117,11 @@ struct Cursor {
 impl Cursor {
     fn is_spent(&self) -> bool {
         self.record.is_empty()
+    }
+
+    #[inline(always)]
+    fn key(&self) -> &[u8] {
+        &self.bytes[self.key.clone()]
     }
 
     /// Moves to the first record, between the two cuts, of the next block that has one.
@@ -151,41 +160,63 @@ impl Cursor {
 pub struct Merge {
     sorted: Arc<Sorted>,
     range: usize,
+    /// How many first bytes all keys of the range have in common.
+    shared_bytes: usize,
     cursors: Vec<Cursor>,
     /// The winner, and then the loser of each match in a heap's layout. The cursors are its leaves.
-    losers: Vec<usize>,
+    losers: Vec<Player>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Player {
+    /// The first bytes of the cursor's key that can differ. They settle most matches.
+    head: u64,
+    cursor: usize,
 }
 
 impl Merge {
     #[inline]
     pub fn peek(&self) -> Option<Record<'_>> {
-        let cursor = &self.cursors[*self.losers.first()?];
+        let cursor = &self.cursors[self.losers.first()?.cursor];
         Record::first(&cursor.bytes[cursor.record.clone()])
     }
 
     #[inline]
     pub fn advance(&mut self) -> Result<()> {
-        let mut winner = self.losers[0];
-        let cursor = &mut self.cursors[winner];
+        let number = self.losers[0].cursor;
+        let cursor = &mut self.cursors[number];
         cursor.move_to(cursor.record.end);
         if cursor.is_spent() {
             cursor.load(&self.sorted, None, self.sorted.cuts.get(self.range))?;
         }
-        let mut game = (self.cursors.len() + winner) / 2;
+        // The processor cannot follow hundreds of runs by itself.
+        let rest = &cursor.bytes[cursor.record.end..];
+        short::prefetch(&rest[..rest.len().min(cursor.record.len())]);
+        let (mut winner, mut game) = (self.player(number), (self.cursors.len() + number) / 2);
         while game > 0 {
             let other = self.losers[game];
             (winner, self.losers[game]) =
-                if self.beats(other, winner) { (other, winner) } else { (winner, other) };
+                select_unpredictable(self.beats(other, winner), (other, winner), (winner, other));
             game /= 2;
         }
         self.losers[0] = winner;
         Ok(())
     }
 
+    #[inline(always)]
+    fn player(&self, number: usize) -> Player {
+        let cursor = &self.cursors[number];
+        let head = match cursor.key().get(self.shared_bytes..) {
+            Some(rest) if !cursor.is_spent() => (short::head(rest) >> u64::BITS) as u64,
+            _ => u64::MAX,
+        };
+        Player { head, cursor: number }
+    }
+
     /// Plays the matches under `game` for the first time, and returns their winner.
-    fn play(&mut self, game: usize) -> usize {
+    fn play(&mut self, game: usize) -> Player {
         if let Some(leaf) = game.checked_sub(self.cursors.len()) {
-            return leaf;
+            return self.player(leaf);
         }
         let (left, right) = (self.play(2 * game), self.play(2 * game + 1));
         let (winner, loser) = if self.beats(left, right) { (left, right) } else { (right, left) };
@@ -194,14 +225,14 @@ impl Merge {
     }
 
     #[inline(always)]
-    fn beats(&self, one: usize, other: usize) -> bool {
-        let (mine, theirs) = (&self.cursors[one], &self.cursors[other]);
+    fn beats(&self, one: Player, other: Player) -> bool {
+        if one.head != other.head {
+            return one.head < other.head;
+        }
+        let (mine, theirs) = (&self.cursors[one.cursor], &self.cursors[other.cursor]);
         if mine.is_spent() || theirs.is_spent() {
             return theirs.is_spent();
         }
-        match mine.bytes[mine.key.clone()].cmp(&theirs.bytes[theirs.key.clone()]) {
-            Ordering::Equal => one < other,
-            order => order.is_lt(),
-        }
+        (mine.key(), one.cursor) < (theirs.key(), other.cursor)
     }
 }

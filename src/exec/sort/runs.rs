@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::exec::Run;
 use crate::exec::record::{Layout, Record};
 use crate::exec::spill::SpillFile;
+use crate::types::short;
 
 /// A run is sorted while its records are still in the last level of cache.
 const RUN_BYTES: usize = 16 << 20;
@@ -113,17 +114,14 @@ impl Runs {
         }
         let store = if self.memory.try_grow(length).is_ok() {
             let mut bytes = Vec::with_capacity(length);
-            entries.iter().for_each(|entry| bytes.extend_from_slice(entry.bytes));
+            in_order(&entries).for_each(|record| bytes.extend_from_slice(record));
             Store::Memory(bytes.into())
         } else {
             let file = match &self.spill {
                 Some(file) => file,
                 None => self.spill.insert(SpillFile::create(&self.run)?),
             };
-            Store::Disk {
-                start: file.append(entries.iter().map(|entry| entry.bytes))?.start,
-                file: file.clone(),
-            }
+            Store::Disk { start: file.append(in_order(&entries))?.start, file: file.clone() }
         };
         self.sorted.push(SortedRun { store, blocks });
         self.unsorted.clear();
@@ -131,17 +129,18 @@ impl Runs {
     }
 }
 
+/// The records of `entries`, which lie scattered, each fetched a little before it is needed.
+fn in_order<'a>(entries: &[Entry<'a>]) -> impl Iterator<Item = &'a [u8]> {
+    const AHEAD: usize = 6;
+    entries.iter().enumerate().map(|(number, entry)| {
+        entries.get(number + AHEAD).inspect(|later| short::prefetch(later.bytes));
+        entry.bytes
+    })
+}
+
 fn sort(records: &[u8]) -> Vec<Entry<'_>> {
-    let entry = |record: Record<'_>| {
-        let (key, mut prefix) = (record.sort_key(), [0; 16]);
-        match key.first_chunk() {
-            Some(start) => prefix = *start,
-            None => prefix[..key.len()].copy_from_slice(key),
-        }
-        u128::from_be_bytes(prefix)
-    };
     let mut entries: Vec<_> = Record::all(records)
-        .map(|record| Entry { prefix: entry(record), bytes: record.bytes })
+        .map(|record| Entry { prefix: short::head(record.sort_key()), bytes: record.bytes })
         .collect();
     // Comparing numbers alone is much faster, and leaves only short stretches to be settled.
     entries.sort_unstable_by_key(|entry| entry.prefix);

@@ -27,6 +27,7 @@ use crate::error::Result;
 use crate::formats::OpenFile;
 use crate::formats::cursor::length;
 use crate::formats::damage::damaged;
+use crate::formats::sieve::set_bits;
 use crate::types::calendar::{NANOS_PER_SECOND, Zone};
 use crate::types::{self, Type, ViewBuilder, decimal};
 
@@ -60,7 +61,10 @@ impl Decoder {
 fn spread<T: Copy + Default>(dense: impl Iterator<Item = T>, nulls: Option<&NullBuffer>) -> Vec<T> {
     let Some(nulls) = nulls else { return dense.collect() };
     let mut values = vec![T::default(); nulls.len()];
-    nulls.valid_indices().zip(dense).for_each(|(row, value)| values[row] = value);
+    set_bits(nulls.inner())
+        .into_iter()
+        .zip(dense)
+        .for_each(|(row, value)| values[row as usize] = value);
     values
 }
 
@@ -252,9 +256,9 @@ impl<'a> Stripe<'a> {
         let mut direct = move |count, nulls: Option<NullBuffer>| -> Result<ArrayRef> {
             let lengths = lengths.take(count)?;
             let total = total(&lengths)?;
-            let lengths = spread(lengths.into_iter().map(|length| length as u32), nulls.as_ref());
+            let lengths = spread(lengths.into_iter(), nulls.as_ref());
             let builder = data.read(total, |bytes| {
-                ViewBuilder::packed(bytes.take(total)?, &lengths, nulls.as_ref())
+                ViewBuilder::packed(bytes.take(total)?, &lengths, 0, nulls.as_ref())
             })?;
             if ty == Type::Binary {
                 return Ok(Arc::new(builder.into_binary()?));

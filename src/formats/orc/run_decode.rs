@@ -22,7 +22,13 @@ impl<T> Runs<T> {
         let mut values = Vec::with_capacity(count.min(1 << 16) + 512);
         values.append(&mut self.surplus);
         while values.len() < count {
-            self.stream.read(MAX_RUN_BYTES, |bytes| (self.decode)(bytes, &mut values))?;
+            self.stream.read(MAX_RUN_BYTES, |bytes| {
+                (self.decode)(bytes, &mut values)?;
+                while values.len() < count && bytes.0.len() >= MAX_RUN_BYTES {
+                    (self.decode)(bytes, &mut values)?;
+                }
+                Ok(())
+            })?;
         }
         self.surplus.extend(values.drain(count..));
         Ok(values)
@@ -153,19 +159,21 @@ fn unpack(
 /// Appends the `PARTS` values of each byte, highest bits first.
 #[inline(always)]
 fn split_bytes<const PARTS: usize>(bytes: &[u8], out: &mut Vec<i64>, convert: impl Fn(u64) -> i64) {
-    let (width, start) = (8 / PARTS, out.len());
-    out.resize(start + bytes.len() * PARTS, 0);
-    for (values, &byte) in out[start..].as_chunks_mut::<PARTS>().0.iter_mut().zip(bytes) {
+    let width = 8 / PARTS;
+    out.extend(bytes.iter().flat_map(|&byte| {
         let part = |part| u64::from(byte) >> (8 - width * (part + 1)) & ((1 << width) - 1);
-        *values = std::array::from_fn(|at| convert(part(at)));
-    }
+        std::array::from_fn::<_, PARTS, _>(|at| convert(part(at)))
+    }));
 }
 
 fn run_v2<const SIGNED: bool>(bytes: &mut Cursor, out: &mut Vec<i64>) -> Result<()> {
     let header = bytes.byte()?;
     if header >> 6 == 0 {
         let value = number::<SIGNED>(bytes.big_endian(usize::from(header >> 3) + 1)?);
-        out.resize(out.len() + usize::from(header & 7) + 3, value);
+        // Filling the most that there can be, and cutting, spares a loop of unpredictable length.
+        let end = out.len() + usize::from(header & 7) + 3;
+        out.extend_from_slice(&[value; 10]);
+        out.truncate(end);
         return Ok(());
     }
     let (code, count) =

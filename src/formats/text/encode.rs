@@ -1,5 +1,6 @@
 //! Arrays to delimited lines. A value that would not read back is an error.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, LargeBinaryArray, StringViewArray};
@@ -34,6 +35,8 @@ pub struct Encoder {
     strict: bool,
     /// Whether a row must fit on a line.
     is_line: bool,
+    /// Neighbouring columns that come as one array of lines, encoded already.
+    ready: Range<usize>,
 }
 
 /// Why a value cannot be written.
@@ -44,7 +47,7 @@ enum Unfit {
 
 impl Encoder {
     pub fn new(columns: Arc<[Column]>, delimiters: Arc<Delimiters>, zone: Tz) -> Self {
-        Self { columns, delimiters, zone, strict: true, is_line: true }
+        Self { columns, delimiters, zone, strict: true, is_line: true, ready: 0..0 }
     }
 
     /// Writes every value as it is, as Hive does for TRANSFORM.
@@ -59,12 +62,27 @@ impl Encoder {
         Self { is_line: false, ..self }
     }
 
+    /// An encoder for just `columns`, and one for whole rows that takes its lines in their place.
+    pub fn split(self, columns: Range<usize>) -> Option<(Self, Self)> {
+        let part = Self { columns: self.columns[columns.clone()].into(), ..self.clone() };
+        (!self.delimiters.last_column_takes_rest).then_some((part, Self { ready: columns, ..self }))
+    }
+
     pub fn encode(&self, arrays: &[ArrayRef], rows: usize) -> Result<Lines> {
+        let numbers = (0..self.columns.len())
+            .filter(|number| *number == self.ready.start || !self.ready.contains(number));
         let mut values = Vec::with_capacity(arrays.len());
-        for (number, (array, column)) in arrays.iter().zip(&*self.columns).enumerate() {
+        for (number, array) in numbers.zip(arrays) {
+            let column = &self.columns[number];
             let takes_rest = self.delimiters.last_column_takes_rest && number + 1 == arrays.len();
             let outer = if takes_rest { &[] } else { &self.delimiters.separators[..1] };
-            values.push(self.values(array, &column.ty, 1, outer)?);
+            values.push((
+                column,
+                match self.ready.contains(&number) {
+                    true => Values::ready(array.as_binary()),
+                    false => self.values(array, &column.ty, 1, outer)?,
+                },
+            ));
         }
         // Most batches hold nothing special. Counting delimiters afterwards proves it for far less
         // than looking into each value.
@@ -74,7 +92,7 @@ impl Encoder {
             let lines = self.write_rows::<false>(&values, rows)?;
             let bytes = line_bytes(&lines);
             if memchr::memchr_iter(self.delimiters.field(), bytes).count()
-                == rows * values.len().saturating_sub(1)
+                == rows * self.columns.len().saturating_sub(1)
                 && memchr::memchr_iter(b'\n', bytes).count() == rows
                 && memchr::memchr2(b'\r', raw_bytes::LEAD_BYTE, bytes).is_none()
             {
@@ -84,7 +102,11 @@ impl Encoder {
         self.write_rows::<true>(&values, rows)
     }
 
-    fn write_rows<const CAREFUL: bool>(&self, columns: &[Values], rows: usize) -> Result<Lines> {
+    fn write_rows<const CAREFUL: bool>(
+        &self,
+        columns: &[(&Column, Values)],
+        rows: usize,
+    ) -> Result<Lines> {
         let mut out = Vec::new();
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
@@ -92,7 +114,7 @@ impl Encoder {
             if row == 64 {
                 out.reserve(out.len() * rows / 60);
             }
-            for (values, column) in columns.iter().zip(&*self.columns) {
+            for (column, values) in columns {
                 self.write::<CAREFUL>(values, row, &mut out)
                     .map_err(|unfit| refusal(column, &unfit))?;
                 out.push(self.delimiters.field());
@@ -189,6 +211,11 @@ impl Encoder {
                 }
             }
             Kind::Printed(printer) => printer.write(row, out),
+            Kind::Ready(lines) => {
+                out.extend_from_slice(lines.value(row));
+                out.pop();
+                return Ok(());
+            }
             Kind::Binary(array) => {
                 out.extend_from_slice(
                     base64::engine::general_purpose::STANDARD.encode(array.value(row)).as_bytes(),
@@ -221,7 +248,7 @@ impl Encoder {
                     .get(tags[row] as usize)
                     .map_or(Ok(()), |member| self.write::<true>(member, row, out))
             }
-            Kind::Text(_) | Kind::Printed(_) | Kind::Binary(_) => {
+            Kind::Text(_) | Kind::Printed(_) | Kind::Binary(_) | Kind::Ready(_) => {
                 self.write::<true>(values, row, out)
             }
         }
@@ -268,7 +295,14 @@ struct Values {
     outer: Vec<u8>,
 }
 
+impl Values {
+    fn ready(lines: &Lines) -> Self {
+        Self { kind: Kind::Ready(lines.clone()), nulls: None, separator: 0, outer: Vec::new() }
+    }
+}
+
 enum Kind {
+    Ready(Lines),
     Text(StringViewArray),
     Binary(BinaryViewArray),
     Printed(Printer),

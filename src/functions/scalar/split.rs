@@ -110,7 +110,7 @@ fn split_together(batch: &Batch, separator: u8) -> Result<ArrayRef> {
         lengths.extend((0..marks.count_ones()).map(|_| {
             let end = 64 * number + marks.trailing_zeros() as usize;
             marks &= marks - 1;
-            (end - std::mem::replace(&mut start, end + 1)) as u32
+            (end - std::mem::replace(&mut start, end + 1)) as i64
         }));
     }
 
@@ -119,7 +119,7 @@ fn split_together(batch: &Batch, separator: u8) -> Result<ArrayRef> {
         let upto = earlier + (marks & ((1 << (end % 64)) - 1)).count_ones() as usize;
         Some(upto - std::mem::replace(before, upto))
     });
-    let parts = ViewBuilder::spaced(&joined[..size], &lengths, 1, None)?.into_text()?;
+    let parts = ViewBuilder::packed(&joined[..size], &lengths, 1, None)?.into_text()?;
     nested::list(batch.ty, counts, Arc::new(parts), batch.nulls.clone())
 }
 

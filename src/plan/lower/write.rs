@@ -1,5 +1,7 @@
 //! INSERT: which file each row goes to, in what order, and in what form it travels there.
 
+use std::ops::Range;
+
 use arrow::compute::SortOptions;
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
@@ -12,6 +14,9 @@ use crate::formats::{Codec, Format, WriteRequest};
 use crate::plan::nodes::WriteSpec;
 use crate::plan::tree::{Files, Key, Name, Node, Op, TableScan, Write};
 use crate::types::Column;
+
+/// Fewer are parsed and printed as fast as they are copied.
+const FEWEST_COPIED_FIELDS: usize = 3;
 
 impl Lowering<'_> {
     pub(super) fn write(&mut self, inputs: &[LogicalPlan], specs: &[WriteSpec]) -> Result<Lowered> {
@@ -125,21 +130,42 @@ impl Lowering<'_> {
         (files, sort)
     }
 
-    /// Adds each row's line. If the fields are a table's columns, untouched, its scan makes the
-    /// lines, and they need never be parsed.
-    fn line_column(&mut self, node: &mut Node, data: &[Column], encoder: Encoder) -> Name {
+    /// Adds each row's line. Where the fields are a table's columns, untouched, its scan makes the
+    /// lines, or the longest such part of them, and they need never be parsed.
+    fn line_column(&mut self, node: &mut Node, data: &[Column], mut encoder: Encoder) -> Name {
         let line = self.name("whole line");
-        if let Some(scan) = source_of_rows(node).filter(|_| self.environment.rules_are_on())
-            && let Some(columns) = data.iter().map(|column| data_column(scan, column)).collect()
-        {
-            scan.columns.push((line.clone(), ScanOutput::Line(LineRequest { columns, encoder })));
-        } else {
-            node.push(Op::Encode {
-                columns: data.iter().map(|column| column.name.clone()).collect(),
-                encoder,
-                line: line.clone(),
-            });
+        let mut columns = data.iter().map(|column| column.name.clone()).collect_vec();
+        let keeps_all_rows = !node.any(&|op| {
+            matches!(
+                op,
+                Op::Filter(_)
+                    | Op::FirstRows(_)
+                    | Op::Limit { .. }
+                    | Op::Sort { limit: Some(_), .. }
+            )
+        });
+        if let Some(scan) = source_of_rows(node).filter(|_| self.environment.rules_are_on()) {
+            let sources = data.iter().map(|column| data_column(scan, column)).collect_vec();
+            let part = longest_stretch(&sources);
+            let fields = sources[part.clone()].iter().flatten().copied().collect_vec();
+            if part.len() == data.len() {
+                let request = LineRequest { columns: fields, encoder };
+                scan.columns.push((line.clone(), ScanOutput::Line(request)));
+                return line;
+            }
+            // A row that is not written must not be refused for what its line would hold.
+            if part.len() >= FEWEST_COPIED_FIELDS
+                && keeps_all_rows
+                && let Some((inner, outer)) = encoder.clone().split(part.clone())
+            {
+                let name = self.name("part of line");
+                let request = LineRequest { columns: fields, encoder: inner };
+                scan.columns.push((name.clone(), ScanOutput::Line(request)));
+                columns.splice(part, [name]);
+                encoder = outer;
+            }
         }
+        node.push(Op::Encode { columns, encoder, line: line.clone() });
         line
     }
 
@@ -151,6 +177,13 @@ impl Lowering<'_> {
         let codec = || class.map_or(Ok(Codec::Deflate), Codec::of_class);
         settings.flag("hive.exec.compress.output", false).then(codec).transpose()
     }
+}
+
+/// Where the most neighbours are `Some`.
+fn longest_stretch<T>(items: &[Option<T>]) -> Range<usize> {
+    let gaps = items.iter().positions(Option::is_none).chain([items.len()]);
+    let stretches = gaps.scan(0, |start, gap| Some(std::mem::replace(start, gap + 1)..gap));
+    stretches.max_by_key(Range::len).unwrap_or_default()
 }
 
 /// The scan that every row of `node` is a row of.
