@@ -97,8 +97,11 @@ impl Encoder {
     }
 
     pub fn write(&mut self, array: &ArrayRef) -> Result<()> {
-        for start in (0..array.len()).step_by(BATCH_ROWS) {
-            let part = array.slice(start, BATCH_ROWS.min(array.len() - start));
+        // Long strings are taken a few at a time, so that neither a page nor the dictionary bloats.
+        let bytes = array.as_binary_view_opt().map_or(0, BinaryViewArray::total_buffer_bytes_used);
+        let step = (array.len() * PAGE_BYTES / bytes.max(1)).clamp(1, BATCH_ROWS);
+        for start in (0..array.len()).step_by(step) {
+            let part = array.slice(start, step.min(array.len() - start));
             if self.uses_keys && !self.dictionary.has_room(part.len()) {
                 self.end_page()?;
                 self.uses_keys = false;
