@@ -121,6 +121,8 @@ impl Generator {
             "SELECT k, n, s FROM (SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {order}) r FROM ({a}) a) w WHERE r = 1 + # % 2 AND {condition}",
             "SELECT k, r AS n, s FROM (SELECT *, rank() OVER (PARTITION BY {key} ORDER BY n) r FROM ({a}) a) w WHERE r <= 2",
             "SELECT k, cast(sum(n) OVER (PARTITION BY {key} ORDER BY s) AS INT) AS n, min(s) OVER (PARTITION BY n) AS s FROM ({a}) a",
+            "SELECT k, cast(sum(n) OVER (w ROWS BETWEEN # PRECEDING AND 1 FOLLOWING) AS INT) AS n, max(s) OVER (w ROWS 2 PRECEDING) AS s FROM ({a}) a WINDOW w AS (PARTITION BY {key} ORDER BY {order})",
+            "SELECT first_value(n) OVER (w RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS k, cast(count(s) OVER w AS INT) AS n, last_value(s) OVER w AS s FROM ({a}) a WINDOW w AS (PARTITION BY {key} ORDER BY n, s)",
             "SELECT k, lag(n) OVER (PARTITION BY {key} ORDER BY {order}) AS n, s FROM ({a}) a",
             "SELECT coalesce(a.k, b.k) AS k, b.n, a.s FROM ({a}) a {join} JOIN (SELECT k, max(n) AS n FROM ({b}) b GROUP BY k) b ON {on}",
             "SELECT b.k, a.n, b.s FROM ({a}) a {join} JOIN (SELECT * FROM ({b}) b ORDER BY {order} LIMIT #) b ON {on}",

@@ -133,15 +133,20 @@ impl Changes {
     pub fn find(&mut self, batch: &RecordBatch, columns: &[usize]) -> Result<Vec<usize>> {
         let keys = columns.iter().map(|&column| KeyColumn::new(batch.column(column), None));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let (mut key, mut changes) = (Vec::new(), Vec::new());
+        // Keys are read back only once all are written, which the processor prefers.
+        let (mut bytes, mut ends) = (Vec::with_capacity(1 << 16), Vec::with_capacity(batch.num_rows()));
         for row in 0..batch.num_rows() {
-            key.clear();
-            keys.iter().for_each(|column| column.write(row, &mut key));
-            if self.previous.as_ref() != Some(&key) {
-                key = self.previous.replace(key).unwrap_or_default();
+            keys.iter().for_each(|column| column.write(row, &mut bytes));
+            ends.push(bytes.len());
+        }
+        let (mut previous, mut start, mut changes) = (self.previous.as_deref(), 0, Vec::new());
+        for (row, end) in ends.into_iter().enumerate() {
+            let key = &bytes[std::mem::replace(&mut start, end)..end];
+            if !previous.replace(key).is_some_and(|previous| short::is_equal(previous, key)) {
                 changes.push(row);
             }
         }
+        self.previous = previous.map(Vec::from);
         Ok(changes)
     }
 }

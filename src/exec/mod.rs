@@ -41,5 +41,5 @@ pub use script::{Script, ScriptExec, TRANSFORM_DIRECTORY};
 pub use sort::RangeSortExec;
 pub use sort_key::SortKeyExec;
 pub use spool::{ReplayExec, Spool};
-pub use window::{GroupWindowExec, WindowCall};
+pub use window::{Extent, GroupWindowExec, WindowCall};
 pub use write::{FileTarget, Placement, Role, Rows, WriteExec, WrittenFile};

@@ -77,7 +77,8 @@ pub fn is_equal(one: &[u8], other: &[u8]) -> bool {
         return (one.first_chunk::<16>() == other.first_chunk())
             & (one.last_chunk::<16>() == other.last_chunk());
     }
-    one == other
+    // `memcmp` takes a hundred times longer on an empty slice that points nowhere.
+    one.len() == other.len() && (one.is_empty() || one == other)
 }
 
 /// Whether `text` starts with `source[range]`.

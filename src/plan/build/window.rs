@@ -6,7 +6,7 @@ use arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::physical_expr::window::PlainAggregateWindowExpr;
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{InputOrderMode, WindowExpr};
 use datafusion::physical_planner::create_window_expr_with_name;
@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use super::{Builder, Compiler, Step, with};
 use crate::error::Result;
-use crate::exec::{GroupWindowExec, Operator, Ranking, WindowCall};
+use crate::exec::{Extent, GroupWindowExec, Operator, Ranking, WindowCall};
 use crate::plan::tree::{Definition, Frame, Names, Node, referenced};
 
 impl Builder<'_> {
@@ -52,7 +52,7 @@ impl Builder<'_> {
             let schema = Schema::new([schema.fields().to_vec(), added].concat());
             let rules_are_on = self.environment.rules_are_on();
             let choose = |((_, call), function): (&&Definition, Arc<dyn WindowExpr>)| {
-                shortcut(call, &*function)
+                shortcut(call, &function)
                     .filter(|_| rules_are_on)
                     .unwrap_or(WindowCall::Other(function))
             };
@@ -70,7 +70,7 @@ impl Builder<'_> {
 }
 
 /// The way to evaluate `call` over many groups at once, if there is one.
-fn shortcut(call: &Expr, function: &dyn WindowExpr) -> Option<WindowCall> {
+fn shortcut(call: &Expr, function: &Arc<dyn WindowExpr>) -> Option<WindowCall> {
     let Expr::WindowFunction(call) = call else { return None };
     let (name, params) = (call.fun.name(), &call.params);
     if params.filter.is_some()
@@ -96,11 +96,19 @@ fn shortcut(call: &Expr, function: &dyn WindowExpr) -> Option<WindowCall> {
             default,
         });
     }
-    let aggregate =
-        function.as_any().downcast_ref::<PlainAggregateWindowExpr>()?.get_aggregate_expr();
     let frame = &params.window_frame;
-    (frame.start_bound.is_unbounded()
-        && frame.end_bound.is_unbounded()
-        && aggregate.groups_accumulator_supported())
-    .then(|| WindowCall::Total(Arc::new(aggregate.clone())))
+    let extent = Extent::of(frame)?;
+    if let "first_value" | "last_value" = name {
+        let value = function.expressions().first()?.clone();
+        return Some(WindowCall::End { value, extent, is_last: name == "last_value" });
+    }
+    let aggregate = match function.as_any().downcast_ref::<PlainAggregateWindowExpr>() {
+        Some(growing) => growing.get_aggregate_expr(),
+        None => function.as_any().downcast_ref::<SlidingAggregateWindowExpr>()?.get_aggregate_expr(),
+    };
+    let aggregate = aggregate.groups_accumulator_supported().then(|| Arc::new(aggregate.clone()))?;
+    Some(match frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded() {
+        true => WindowCall::Total(aggregate),
+        false => WindowCall::Moving(aggregate, extent, function.clone()),
+    })
 }

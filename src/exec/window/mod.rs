@@ -10,6 +10,8 @@
 //! b      5         1           NULL
 //! ```
 
+mod frames;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -24,6 +26,7 @@ use datafusion::physical_plan::WindowExpr;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+pub use self::frames::Extent;
 use super::keys::Changes;
 use super::{Batches, Operator, Ranking, Run, batch_of};
 use crate::error::Result;
@@ -48,6 +51,14 @@ pub enum WindowCall {
     },
     /// An aggregate whose frame is the whole group.
     Total(Arc<AggregateFunctionExpr>),
+    /// The value of the frame's first or last row.
+    End {
+        value: Arc<dyn PhysicalExpr>,
+        extent: Extent,
+        is_last: bool,
+    },
+    /// An aggregate over other frames, with the plain way for when they are large.
+    Moving(Arc<AggregateFunctionExpr>, Extent, Arc<dyn WindowExpr>),
     Other(Arc<dyn WindowExpr>),
 }
 
@@ -130,6 +141,18 @@ impl GroupWindowExec {
         let values = |expr: &Arc<dyn PhysicalExpr>| -> Result<ArrayRef> {
             Ok(expr.evaluate(batch)?.into_array(rows)?)
         };
+        let arguments = |function: &AggregateFunctionExpr| -> Result<Vec<_>> {
+            function.expressions().iter().map(values).collect()
+        };
+        let frames_of = |extent: &Extent| -> Result<_> {
+            let order = if extent.needs_peers() { self.order.as_slice() } else { &[] };
+            Ok(extent.frames(groups, &Changes::default().find(batch, order)?))
+        };
+        let group_by_group = |function: &dyn WindowExpr| -> Result<_> {
+            let group = |rows: &Range<usize>| function.evaluate(&batch.slice(rows.start, rows.len()));
+            let parts: Vec<_> = groups.iter().map(group).try_collect()?;
+            Ok(concat(&parts.iter().map(AsRef::as_ref).collect_vec())?)
+        };
         let mut arrays = batch.columns().to_vec();
         for call in &self.calls {
             arrays.push(match call {
@@ -155,8 +178,6 @@ impl GroupWindowExec {
                     }
                 }
                 WindowCall::Total(function) => {
-                    let arguments: Vec<_> =
-                        function.expressions().iter().map(values).try_collect()?;
                     let numbers = groups
                         .iter()
                         .enumerate()
@@ -164,8 +185,7 @@ impl GroupWindowExec {
                         .collect_vec();
                     let mut totals = function.create_groups_accumulator()?;
                     totals.update_batch(
-                        &arguments,
-                        &numbers,
+                        &arguments(function)?, &numbers,
                         None::<&BooleanArray>,
                         groups.len(),
                     )?;
@@ -175,13 +195,18 @@ impl GroupWindowExec {
                         None,
                     )?
                 }
-                WindowCall::Other(function) => {
-                    let parts: Vec<_> = groups
-                        .iter()
-                        .map(|group| function.evaluate(&batch.slice(group.start, group.len())))
-                        .try_collect()?;
-                    concat(&parts.iter().map(AsRef::as_ref).collect_vec())?
+                WindowCall::End { value, extent, is_last } => {
+                    let end = |frame: Range<u32>| if *is_last { frame.end - 1 } else { frame.start };
+                    let ends = UInt32Array::from_iter_values(frames_of(extent)?.into_iter().map(end));
+                    take(&values(value)?, &ends, None)?
                 }
+                WindowCall::Moving(function, extent, plain) => match frames_of(extent)? {
+                    frames if extent.suits(&frames) => {
+                        frames::aggregate(function, &arguments(function)?, &frames)?
+                    }
+                    _ => group_by_group(&**plain)?,
+                },
+                WindowCall::Other(function) => group_by_group(&**function)?,
             });
         }
         batch_of(&run.schema, arrays, rows)
