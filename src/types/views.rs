@@ -53,6 +53,17 @@ fn word_at(data: &[u8], start: usize) -> u128 {
     }
 }
 
+/// The views of values that start four bytes into `data`, and how many bytes they take.
+fn packed_views<const ANY_LONG: bool>(data: &[u8], lengths: &[i64], gap: usize) -> (Vec<u128>, usize) {
+    let (mut views, mut end) = (vec![0; lengths.len()], 0);
+    for (slot, &length) in views.iter_mut().zip(lengths) {
+        let length = if ANY_LONG { length as u32 } else { MAX_INLINE_VIEW_LEN.min(length as u32) };
+        *slot = view(word_at(data, end), length, end + 4);
+        end += length as usize + gap;
+    }
+    (views, end)
+}
+
 /// The first `count` values of `bytes`, each after its length in four bytes, and how many bytes they
 /// take. The array points into `bytes`. Gives `None` if they are too few.
 #[expect(unsafe_code, reason = "Arrow would check each view and each value again")]
@@ -61,14 +72,13 @@ pub fn prefixed(bytes: &Buffer, count: usize, is_text: bool) -> Option<(ArrayRef
     if count > data.len() / 4 || i32::try_from(data.len()).is_err() {
         return None;
     }
-    let (mut end, mut all_lengths) = (0, 0);
-    let next = |_| {
+    let (mut views, mut end, mut all_lengths) = (vec![0; count], 0, 0);
+    for slot in &mut views {
         let word = word_at(data, end);
         let (length, start) = (word as u32, end + 4);
         (end, all_lengths) = (start + length as usize, all_lengths | length);
-        view(word, length, start)
-    };
-    let views: Vec<_> = (0..count).map(next).collect();
+        *slot = view(word, length, start);
+    }
     let used = data.get(..end)?;
     let buffers = vec![bytes.slice_with_length(0, end)];
     // SAFETY: each view was made from the bytes that it holds or points to, which end by `end`.
@@ -102,19 +112,14 @@ impl ViewBuilder {
         nulls: Option<&NullBuffer>,
     ) -> Result<Self> {
         // Zeros before and after let every value be loaded in one piece.
-        let (mut data, mut start) = ([&[0; 4], bytes, &[0; 16]].concat(), 4);
-        let views = lengths.iter().map(|&length| {
-            let (length, at) = (length as u32, start);
-            start += length as usize + gap;
-            view(word_at(&data, at - 4), length, at)
-        });
-        let views: Vec<_> = views.collect();
-        if start != 4 + bytes.len() || nulls.is_some_and(|nulls| nulls.len() != lengths.len()) {
-            bail!(Internal, "the lengths of packed values do not add up");
-        }
+        let mut data = [&[0; 4], bytes, &[0; 16]].concat();
         // A length of 13 or more has a bit above the low four, once 3 is added to it.
-        if lengths.iter().fold(0, |bits, length| bits | (*length as u32).wrapping_add(3)) < 16 {
-            data = Vec::new();
+        let (views, end) = match lengths.iter().fold(0, |bits, length| bits | length.wrapping_add(3)) {
+            0..16 => packed_views::<false>(&std::mem::take(&mut data), lengths, gap),
+            _ => packed_views::<true>(&data, lengths, gap),
+        };
+        if end != bytes.len() || nulls.is_some_and(|nulls| nulls.len() != lengths.len()) {
+            bail!(Internal, "the lengths of packed values do not add up");
         }
         let mut builder = Self { views, data, is_ascii: bytes.is_ascii(), ..Self::new(0) };
         match nulls {

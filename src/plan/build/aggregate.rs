@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::{Boundary, Builder, Compiler, Step, only, wanted};
 use crate::error::Result;
 use crate::exec::{GroupExec, MapSideExec, Operator};
+use crate::functions::with_fast_text_equality;
 use crate::plan::nodes::column;
 use crate::plan::tree::{Aggregate, Name, Names, Node, Op, referenced};
 use datafusion::physical_plan::ExecutionPlan;
@@ -43,8 +44,8 @@ impl Builder<'_> {
         let compiler = Compiler::new(&schema)?;
         let (mut functions, mut filters) = (Vec::new(), Vec::new());
         for (name, call) in &calls {
-            let builder = LoweredAggregateBuilder::new(
-                call,
+            let call = with_fast_text_equality(call.clone())?;
+ let builder = LoweredAggregateBuilder::new(&call,
                 &compiler.schema,
                 &schema,
                 &compiler.properties,
