@@ -134,7 +134,8 @@ impl Changes {
         let keys = columns.iter().map(|&column| KeyColumn::new(batch.column(column), None));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         // Keys are read back only once all are written, which the processor prefers.
-        let (mut bytes, mut ends) = (Vec::with_capacity(1 << 16), Vec::with_capacity(batch.num_rows()));
+        let (mut bytes, mut ends) =
+            (Vec::with_capacity(1 << 16), Vec::with_capacity(batch.num_rows()));
         for row in 0..batch.num_rows() {
             keys.iter().for_each(|column| column.write(row, &mut bytes));
             ends.push(bytes.len());

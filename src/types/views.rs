@@ -54,7 +54,11 @@ fn word_at(data: &[u8], start: usize) -> u128 {
 }
 
 /// The views of values that start four bytes into `data`, and how many bytes they take.
-fn packed_views<const ANY_LONG: bool>(data: &[u8], lengths: &[i64], gap: usize) -> (Vec<u128>, usize) {
+fn packed_views<const ANY_LONG: bool>(
+    data: &[u8],
+    lengths: &[i64],
+    gap: usize,
+) -> (Vec<u128>, usize) {
     let (mut views, mut end) = (vec![0; lengths.len()], 0);
     for (slot, &length) in views.iter_mut().zip(lengths) {
         let length = if ANY_LONG { length as u32 } else { MAX_INLINE_VIEW_LEN.min(length as u32) };
@@ -114,10 +118,11 @@ impl ViewBuilder {
         // Zeros before and after let every value be loaded in one piece.
         let mut data = [&[0; 4], bytes, &[0; 16]].concat();
         // A length of 13 or more has a bit above the low four, once 3 is added to it.
-        let (views, end) = match lengths.iter().fold(0, |bits, length| bits | length.wrapping_add(3)) {
-            0..16 => packed_views::<false>(&std::mem::take(&mut data), lengths, gap),
-            _ => packed_views::<true>(&data, lengths, gap),
-        };
+        let (views, end) =
+            match lengths.iter().fold(0, |bits, length| bits | length.wrapping_add(3)) {
+                0..16 => packed_views::<false>(&std::mem::take(&mut data), lengths, gap),
+                _ => packed_views::<true>(&data, lengths, gap),
+            };
         if end != bytes.len() || nulls.is_some_and(|nulls| nulls.len() != lengths.len()) {
             bail!(Internal, "the lengths of packed values do not add up");
         }

@@ -149,7 +149,8 @@ impl GroupWindowExec {
             Ok(extent.frames(groups, &Changes::default().find(batch, order)?))
         };
         let group_by_group = |function: &dyn WindowExpr| -> Result<_> {
-            let group = |rows: &Range<usize>| function.evaluate(&batch.slice(rows.start, rows.len()));
+            let group =
+                |rows: &Range<usize>| function.evaluate(&batch.slice(rows.start, rows.len()));
             let parts: Vec<_> = groups.iter().map(group).try_collect()?;
             Ok(concat(&parts.iter().map(AsRef::as_ref).collect_vec())?)
         };
@@ -185,7 +186,8 @@ impl GroupWindowExec {
                         .collect_vec();
                     let mut totals = function.create_groups_accumulator()?;
                     totals.update_batch(
-                        &arguments(function)?, &numbers,
+                        &arguments(function)?,
+                        &numbers,
                         None::<&BooleanArray>,
                         groups.len(),
                     )?;
@@ -196,8 +198,10 @@ impl GroupWindowExec {
                     )?
                 }
                 WindowCall::End { value, extent, is_last } => {
-                    let end = |frame: Range<u32>| if *is_last { frame.end - 1 } else { frame.start };
-                    let ends = UInt32Array::from_iter_values(frames_of(extent)?.into_iter().map(end));
+                    let end =
+                        |frame: Range<u32>| if *is_last { frame.end - 1 } else { frame.start };
+                    let ends =
+                        UInt32Array::from_iter_values(frames_of(extent)?.into_iter().map(end));
                     take(&values(value)?, &ends, None)?
                 }
                 WindowCall::Moving(function, extent, plain) => match frames_of(extent)? {

@@ -45,7 +45,8 @@ impl Builder<'_> {
         let (mut functions, mut filters) = (Vec::new(), Vec::new());
         for (name, call) in &calls {
             let call = with_fast_text_equality(call.clone())?;
- let builder = LoweredAggregateBuilder::new(&call,
+            let builder = LoweredAggregateBuilder::new(
+                &call,
                 &compiler.schema,
                 &schema,
                 &compiler.properties,

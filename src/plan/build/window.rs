@@ -104,9 +104,12 @@ fn shortcut(call: &Expr, function: &Arc<dyn WindowExpr>) -> Option<WindowCall> {
     }
     let aggregate = match function.as_any().downcast_ref::<PlainAggregateWindowExpr>() {
         Some(growing) => growing.get_aggregate_expr(),
-        None => function.as_any().downcast_ref::<SlidingAggregateWindowExpr>()?.get_aggregate_expr(),
+        None => {
+            function.as_any().downcast_ref::<SlidingAggregateWindowExpr>()?.get_aggregate_expr()
+        }
     };
-    let aggregate = aggregate.groups_accumulator_supported().then(|| Arc::new(aggregate.clone()))?;
+    let aggregate =
+        aggregate.groups_accumulator_supported().then(|| Arc::new(aggregate.clone()))?;
     Some(match frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded() {
         true => WindowCall::Total(aggregate),
         false => WindowCall::Moving(aggregate, extent, function.clone()),
