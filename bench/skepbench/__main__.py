@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import columnar, formats, functions, funnel, scaling, tpch, wire
+from . import cluster, columnar, formats, functions, funnel, scaling, tpch, wire
 from .harness import Bench, Suite, report
 
 SUITES: dict[str, Suite] = {
@@ -22,6 +22,7 @@ SUITES: dict[str, Suite] = {
     "buckets": scaling.buckets,
     "memory": scaling.memory,
     "growth": scaling.growth,
+    "cluster": cluster.suite,
     "wire": wire.suite,
 }
 

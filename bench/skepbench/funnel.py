@@ -13,7 +13,22 @@ from .tables import CHDB_TEXT, DUCKDB_TEXT, POLARS_TEXT, TextTable, fingerprint
 from .weblogs import STANDARD, VARIANTS, Variant
 
 SOURCE = "r_wa_funnel WHERE pt='${SRCTIME}'"
+TARGET = "t_wa_funnel_distinct"
 HOUR = "2011.11.01.21"
+
+
+def declarations(table: TextTable, target: str = "", by: str = "") -> str:
+    return (
+        f"CREATE EXTERNAL TABLE r_wa_funnel ({table.hive_columns()}) PARTITIONED BY (pt string);"
+        f" ALTER TABLE r_wa_funnel ADD PARTITION (pt='{HOUR}') LOCATION {literal(table.directory)};"
+        f" CREATE TABLE {TARGET} ({target or table.hive_columns()})"
+        f" PARTITIONED BY (pt string{f', {by} int' if by else ''})"
+    )
+
+
+def insert(query: str, by: str = "") -> str:
+    partition = f"pt='${{SRCTIME}}', {by}" if by else "pt='${SRCTIME}'"
+    return f"INSERT OVERWRITE TABLE {TARGET} PARTITION ({partition}) {query}"
 
 
 @dataclass(frozen=True)
@@ -26,22 +41,13 @@ class TextJobs:
     def skep(self, name: str, query: str, *flags: str, target: str = "", by: str = "") -> Contender:
         """`target` lists the result's columns, and `by` its dynamic partition key, if any."""
         warehouse = self.bench.data / "scratch" / "warehouse"
-        partition = f"pt='${{SRCTIME}}', {by}" if by else "pt='${SRCTIME}'"
 
         def run() -> Measurement:
-            self.bench.script(
-                emptied(warehouse),
-                f"CREATE EXTERNAL TABLE r_wa_funnel ({self.table.hive_columns()})"
-                " PARTITIONED BY (pt string);"
-                f" ALTER TABLE r_wa_funnel ADD PARTITION (pt='{HOUR}')"
-                f" LOCATION {literal(self.table.directory)};"
-                f" CREATE TABLE t_wa_funnel_distinct ({target or self.table.hive_columns()})"
-                f" PARTITIONED BY (pt string{f', {by} int' if by else ''})",
-            )
-            sql = f"INSERT OVERWRITE TABLE t_wa_funnel_distinct PARTITION ({partition}) {query}"
-            return self.bench.script(warehouse, sql, "--hivevar", f"SRCTIME={HOUR}", *flags)
+            self.bench.script(emptied(warehouse), declarations(self.table, target, by))
+            hour = f"SRCTIME={HOUR}"
+            return self.bench.script(warehouse, insert(query, by), "--hivevar", hour, *flags)
 
-        return Contender(name, run, lambda _: fingerprint(warehouse / "t_wa_funnel_distinct"))
+        return Contender(name, run, lambda _: fingerprint(warehouse / TARGET))
 
     def peer(self, name: str, module: str, job: Callable[[Path], peers.Job]) -> Contender:
         output = self.bench.data / "scratch" / "peer"

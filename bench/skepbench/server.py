@@ -10,9 +10,9 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -30,24 +30,24 @@ HEAVY = "SELECT count(*), sum(n) FROM (SELECT token, min(id) n FROM events GROUP
 ENDLESS = "SELECT count(*) FROM events a JOIN events b ON a.id + b.id < 0"
 
 
-class Server:
-    def __init__(self, skep: str, directory: Path) -> None:
-        self.skep, self.warehouse = skep, directory / "warehouse"
-        self.password, log = secrets.token_hex(), directory / "log"
-        command = [skep, "serve", "--warehouse", str(self.warehouse), "--listen", "127.0.0.1:0"]
+class Listener:
+    """A server or a worker, on a free port of loopback."""
+
+    def __init__(self, command: list[str], environment: Mapping[str, str], log: Path) -> None:
         with log.open("w") as output:
-            environment = {**os.environ, "SKEP_PASSWORD": self.password}
             self.process = subprocess.Popen(
-                [*command, "--memory-limit", "1GB"], env=environment, stderr=output
+                [*command, "--listen", "127.0.0.1:0"],
+                env={**os.environ, **environment},
+                stderr=output,
             )
         while not (listening := re.search(r"listening on [\d.]+:(\d+) ", log.read_text())):
             assert self.process.poll() is None, log.read_text()
             time.sleep(0.01)
         self.port = int(listening[1])
 
-    def connect(self) -> psycopg.Connection:
-        address = f"host=127.0.0.1 port={self.port} user=skep sslmode=disable"
-        return psycopg.connect(address, password=self.password, autocommit=True)
+    def close(self) -> None:
+        self.process.terminate()
+        self.process.wait()
 
     def proc(self, name: str) -> Path:
         return Path(f"/proc/{self.process.pid}/{name}")
@@ -67,15 +67,30 @@ class Server:
                 return since - start
 
 
+class Server(Listener):
+    def __init__(
+        self,
+        skep: str,
+        warehouse: Path,
+        log: Path,
+        flags: list[str],
+        environment: Mapping[str, str],
+    ) -> None:
+        self.skep, self.warehouse, self.password = skep, warehouse, secrets.token_hex()
+        command = [skep, "serve", "--warehouse", str(warehouse), *flags]
+        super().__init__(command, {**environment, "SKEP_PASSWORD": self.password}, log)
+
+    def connect(self) -> psycopg.Connection:
+        address = f"host=127.0.0.1 port={self.port} user=skep sslmode=disable"
+        return psycopg.connect(address, password=self.password, autocommit=True)
+
+
 @contextmanager
 def serving(skep: str) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as directory:
-        server = Server(skep, Path(directory))
-        try:
+        warehouse, log = Path(directory, "warehouse"), Path(directory, "log")
+        with closing(Server(skep, warehouse, log, ["--memory-limit", "1GB"], {})) as server:
             yield server
-        finally:
-            server.process.terminate()
-            server.process.wait()
 
 
 def seconds(work: Callable[[], object]) -> float:
