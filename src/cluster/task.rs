@@ -203,7 +203,7 @@ fn ended() -> Error {
 fn advised(error: Error) -> Error {
     if error.code() == Code::UndefinedFile && error.remedy().is_none() {
         return error
-            .hint("Every worker must see the same files as the server, at the same paths.");
+            .hint("Every worker must see the server's files at the same paths. SET skep.distribute=never uses none.");
     }
     error
 }

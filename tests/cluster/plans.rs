@@ -40,6 +40,7 @@ fn each_kind_of_work_runs_on_all_workers() {
             "SELECT count(*), sum(b.n) FROM buckets a JOIN buckets b ON a.k = b.k",
             "Sort-merge bucket join",
         ),
+        ("SELECT count(*) FROM t a JOIN t b ON a.n = cast(rand() * 100 AS INT) + b.k", "Scan"),
         ("SELECT count(*) FROM t WHERE n > (SELECT avg(n) FROM t)", "Nested loop join"),
         (
             "SELECT sum(n) FROM (SELECT TRANSFORM(n) USING 'cat' AS (n INT) FROM (SELECT n FROM t CLUSTER BY n) c) r",
