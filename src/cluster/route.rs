@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt16Array};
-use arrow::compute::{cast, filter_record_batch};
+use arrow::compute::{BatchCoalescer, cast, filter_record_batch};
 use arrow::datatypes::{DataType, Float64Type, Int32Type, UInt16Type, UInt64Type};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -22,13 +22,15 @@ use parking_lot::Mutex;
 use super::Tasks;
 use crate::bail;
 use crate::error::Result;
-use crate::exec::{Batches, KeySet, Operator, Run, split_of, with_column};
+use crate::exec::{Batches, KeySet, Operator, Run, split_of, with_column, worker_of};
+use crate::formats::BATCH_ROWS;
 
 pub(super) const TICKET: &str = "ticket";
 /// With so many tickets tried for each partition, every task is sure to get one.
 const TRIES: usize = 32;
-/// Any that the hash tables downstream do not use, or each would fill only a part of its slots.
-const SEED: u64 = 0x736B_6570;
+/// Small batches are joined to about this many rows for each task, up to this many tasks.
+const MESSAGE_ROWS: usize = BATCH_ROWS / 2;
+const MOST_MESSAGES: usize = 16;
 
 #[derive(Debug)]
 pub enum Route {
@@ -36,6 +38,8 @@ pub enum Route {
     Keys(Vec<Arc<dyn PhysicalExpr>>),
     /// By the number of a reducer or a bucket, in this column.
     Number(usize),
+    /// The same, for rows that are each a large block, and so are sent as they come.
+    Block(usize),
     /// To the task that reads the split of the position in this column.
     Split(usize),
     /// Each batch to the next task.
@@ -81,7 +85,7 @@ impl RouteExec {
                 let tasks = tasks_of(&evaluated(keys, batch)?, tickets.len())?;
                 vec![UInt16Array::from_iter_values(tasks.map(|task| tickets[task]))]
             }
-            Route::Number(column) => {
+            Route::Number(column) | Route::Block(column) => {
                 let numbers = batch.column(*column).as_primitive::<Int32Type>();
                 vec![numbers.unary(|number| by_number(number as usize))]
             }
@@ -98,11 +102,31 @@ impl RouteExec {
 
 impl Operator for RouteExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        let routed = run.read()?.enumerate().map(move |(number, batch)| -> Result<_> {
+        let batches = match self.route {
+            Route::Block(_) => run.read()?,
+            _ => coalesced(&run, MESSAGE_ROWS * self.tickets.len().min(MOST_MESSAGES))?,
+        };
+        let routed = batches.enumerate().map(move |(number, batch)| -> Result<_> {
             Ok(stream::iter(self.ticketed(&batch?, run.partition + number, &run)?).map(Ok))
         });
         Ok(routed.try_flatten().boxed())
     }
+}
+
+/// The run's input, with batches of less than half of `rows` joined into larger ones.
+fn coalesced(run: &Run, rows: usize) -> Result<Batches> {
+    let mut coalescer = BatchCoalescer::new(run.input()?.schema(), rows)
+        .with_biggest_coalesce_batch_size(Some(rows / 2));
+    let output = run.read_to_end()?.map(move |batch| -> Result<_> {
+        match batch? {
+            Some(batch) => coalescer.push_batch(batch)?,
+            None => coalescer.finish_buffered_batch()?,
+        }
+        Ok(stream::iter(
+            std::iter::from_fn(|| coalescer.next_completed_batch().map(Ok)).collect_vec(),
+        ))
+    });
+    Ok(output.try_flatten().boxed())
 }
 
 fn evaluated(keys: &[Arc<dyn PhysicalExpr>], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
@@ -122,12 +146,8 @@ fn tasks_of(keys: &[ArrayRef], tasks: usize) -> Result<impl Iterator<Item = usiz
     };
     let keys: Vec<_> = keys.iter().map(canonical).try_collect()?;
     let mut hashes = vec![0; keys.first().map_or(0, |key| key.len())];
-    create_hashes(&keys, &RandomState::with_seed(SEED), &mut hashes)?;
-    let task = move |hash: u64| {
-        let mixed = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
-        ((mixed * tasks as u64) >> 32) as usize
-    };
-    Ok(hashes.into_iter().map(task))
+    create_hashes(&keys, &RandomState::default(), &mut hashes)?;
+    Ok(hashes.into_iter().map(move |hash| worker_of(hash, tasks)))
 }
 
 /// Takes all of a join's held side, and keeps the rows that [`Route::Keys`] would send to this
@@ -186,7 +206,7 @@ impl OwnShareExec {
 impl Operator for OwnShareExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let partitions = run.input()?.properties().partitioning.partition_count();
-        let input = run.read()?.map_ok(Some).chain(stream::iter([Ok(None)]));
+        let input = run.read_to_end()?;
         let output = input.try_filter_map(move |batch| {
             std::future::ready(match batch {
                 Some(batch) => self.own_rows(&batch, &run).map(Some),

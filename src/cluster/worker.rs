@@ -159,7 +159,9 @@ fn task_runner(
         RuntimeEnvBuilder::from_runtime_env(runtime).with_memory_pool(pool).build_arc()?;
     let session = move |mut task: WorkerQueryContext| {
         let config = task.builder.config().take().unwrap_or_default();
+        // Batches come to the shuffle at the right size, so it is to copy none into another.
         let config = config
+            .with_batch_size(1)
             .with_distributed_channel_resolver(network.clone())
             .with_distributed_user_codec(TaskCodec(Arc::clone(&running)));
         let runtime = Arc::clone(&runtime);

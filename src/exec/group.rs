@@ -168,7 +168,7 @@ impl MapSideExec {
 impl Operator for MapSideExec {
     fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (mut table, memory) = (self.table()?, run.reserve("group by", true));
-        let input = run.read()?.map_ok(Some).chain(stream::iter([Ok(None)]));
+        let input = run.read_to_end()?;
         let output = input.map(move |batch| -> Result<_> {
             let results = match batch? {
                 Some(batch) => self.sum_up(&mut table, &batch, &memory)?,

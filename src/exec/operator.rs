@@ -125,6 +125,11 @@ impl Run {
         Ok(self.input()?.execute(self.partition, self.context.clone())?.err_into().boxed())
     }
 
+    /// The same, followed by `None`, for an operator that has work to do at the end.
+    pub fn read_to_end(&self) -> Result<BoxStream<'static, Result<Option<RecordBatch>>>> {
+        Ok(self.read()?.map_ok(Some).chain(futures::stream::iter([Ok(None)])).boxed())
+    }
+
     /// Runs `consume` on every partition of the input at once, each in a task of its own.
     pub async fn consume_all<T, F>(&self, consume: impl Fn(Self, Batches) -> F) -> Result<Vec<T>>
     where

@@ -59,11 +59,7 @@ impl Spreader {
                 | JoinType::RightAnti
                 | JoinType::RightMark
         );
-        // A random key would be drawn once to choose a worker, and again to be matched.
-        if join.on.iter().any(|(held, _)| held.is_volatile()) {
-            return Meeting::OnOneWorker;
-        }
-        if join.on.is_empty() || join.on.iter().any(|(_, streamed)| streamed.is_volatile()) {
+        if join.on.is_empty() {
             return if may_copy { Meeting::Broadcast } else { Meeting::OnOneWorker };
         }
         if may_copy && super::joins::is_hinted(held) {

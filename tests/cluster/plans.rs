@@ -40,7 +40,7 @@ fn each_kind_of_work_runs_on_all_workers() {
             "SELECT count(*), sum(b.n) FROM buckets a JOIN buckets b ON a.k = b.k",
             "Sort-merge bucket join",
         ),
-        ("SELECT count(*) FROM t a JOIN t b ON a.n = cast(rand() * 100 AS INT) + b.k", "Scan"),
+        ("SELECT count(*) FROM t a JOIN t b ON a.n = cast(rand() * 100 AS INT) + b.k", "Map join"),
         ("SELECT count(*) FROM t WHERE n > (SELECT avg(n) FROM t)", "Nested loop join"),
         (
             "SELECT sum(n) FROM (SELECT TRANSFORM(n) USING 'cat' AS (n INT) FROM (SELECT n FROM t CLUSTER BY n) c) r",
@@ -128,7 +128,7 @@ fn the_funnel_job_ships_keys_and_positions() {
     cluster.client.run("CREATE TABLE wide AS SELECT k, n, repeat(s, 40) AS s FROM t");
     cluster.client.run("SET skep.split.bytes=100000");
     let (narrow, wide) = (kilobytes(FUNNEL), kilobytes(&FUNNEL.replace("FROM t", "FROM wide")));
-    assert!(narrow > 10.0 && wide < 2.0 * narrow, "{narrow} kB and {wide} kB");
+    assert!(narrow > 5.0 && wide < 2.0 * narrow, "{narrow} kB and {wide} kB");
     let plan = cluster.explain(&format!("ANALYZE {FUNNEL}"));
     assert!(plan.contains(&format!("position [rows: {ROWS}, ")), "{plan}");
     assert!(plan.contains("positions, to their splits [rows: 1000, "), "{plan}");

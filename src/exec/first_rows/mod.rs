@@ -15,21 +15,22 @@
 //! each output partition takes whole buckets, which are small enough to group in cache.
 
 mod buckets;
+mod pack;
 mod select;
-mod weed;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{RecordBatch, UInt64Array};
+use arrow::array::{AsArray, RecordBatch, UInt64Array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::Schema;
 use futures::TryStreamExt;
 
 use self::buckets::{BUCKETS, Buckets};
+use self::pack::BLOCK_COLUMN;
+pub use self::pack::{PackExec, WORKER_COLUMN};
 pub use self::select::Ranking;
 use self::select::Selection;
-pub use self::weed::WeedExec;
 use super::keys::read_unsigned;
 use super::operator::{Barrier, politely};
 use super::record::{Layout, Record};
@@ -54,6 +55,8 @@ pub struct FirstRowsExec {
     ranking: Ranking,
     limit: u64,
     gives_positions: bool,
+    /// Whether its input is that of a [`PackExec`], and not the rows.
+    takes_blocks: bool,
     scattered: Barrier<Vec<Buckets>>,
     next_bucket: AtomicUsize,
 }
@@ -75,9 +78,15 @@ impl FirstRowsExec {
             ranking: kept.ranking,
             limit: kept.limit,
             gives_positions: false,
+            takes_blocks: false,
             scattered: Barrier::default(),
             next_bucket: AtomicUsize::new(0),
         })
+    }
+
+    #[must_use]
+    pub fn taking_blocks(self) -> Self {
+        Self { takes_blocks: true, ..self }
     }
 
     fn selection(&self) -> Selection {
@@ -88,6 +97,11 @@ impl FirstRowsExec {
         let mut buckets = Buckets::new(run, self.selection());
         let mut records = Vec::new();
         while let Some(batch) = batches.try_next().await? {
+            if self.takes_blocks {
+                let blocks = batch.column(BLOCK_COLUMN).as_binary_view();
+                blocks.iter().flatten().try_for_each(|block| buckets.add(block))?;
+                continue;
+            }
             records.clear();
             self.layout.write(&batch, &mut records)?;
             buckets.add(&records)?;

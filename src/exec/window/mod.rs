@@ -80,7 +80,7 @@ impl Operator for GroupWindowExec {
             changes: Changes::default(),
             memory: run.reserve("window", false),
         };
-        let input = run.read()?.map_ok(Some).chain(stream::iter([Ok(None)]));
+        let input = run.read_to_end()?;
         let output = input.map(move |batch| -> Result<_> {
             let chunks = match batch? {
                 Some(batch) => unfinished.add(batch, &self.groups)?,

@@ -11,7 +11,7 @@ use super::{Boundary, Builder, Step, only, wanted, with};
 use crate::cluster::Route;
 use crate::error::Result;
 use crate::exec::{
-    FetchExec, FirstRowsExec, Kept, MAX_FETCHED_RANK, Operator, ScanOutput, WeedExec,
+    FetchExec, FirstRowsExec, Kept, MAX_FETCHED_RANK, Operator, PackExec, ScanOutput, WORKER_COLUMN,
 };
 use crate::plan::explain;
 use crate::plan::tree::{FirstRows, Frame, Key, Name, Names, Node, Op, TableScan, referenced};
@@ -39,17 +39,6 @@ impl Builder<'_> {
             })
         };
         let rank = &first_rows.rank;
-        // Brings each key's rows to one worker, with just the columns that are named.
-        let contenders = |builder: &mut Self, columns: &Names| {
-            let step = builder.build(input, columns)?;
-            if step.keeps_together(&frame.partition) {
-                return Ok(step);
-            }
-            let step = step.extended(columns, &[])?;
-            let weeder = WeedExec::new(&kept(&step)?, &step.schema())?;
-            let exec = weeder.plan(Some(step.exec.clone()), step.schema(), step.partitions());
-            builder.keyed(step.then(exec), &frame.partition)
-        };
 
         let is_repeatable = !input.any(&|op| match op {
             Op::Compute(definitions) => definitions.iter().any(|(_, expr)| expr.is_volatile()),
@@ -64,29 +53,45 @@ impl Builder<'_> {
                 && first_rows.limit <= MAX_FETCHED_RANK
         });
         if let Some(scan) = by_position {
-            let step = contenders(self, &deciding)?;
+            let step = self.build(input, &deciding)?;
             let first_pass = columns_scanned(&step);
             let schema = ranked([Arc::new(Field::new("position", DataType::UInt64, false))], rank);
-            let exec = FirstRowsExec::positions(&kept(&step)?, &step.schema())?.plan(
-                Some(step.exec.clone()),
-                schema,
-                step.partitions(),
-            );
-            let mut winners = step.then(exec).saying(text).starting(Boundary::Reducers);
+            let operator = |step: &Step| FirstRowsExec::positions(&kept(step)?, &step.schema());
+            let mut winners = self.winners(step, &frame.partition, operator, schema)?.saying(text);
             if scan.is_spread {
                 winners = self.sent(winners, Route::Split(0), "positions, to their splits")?;
             }
             return self.fetch(input, &with(needed, [rank]), winners, rank, &first_pass);
         }
 
-        let step = contenders(self, &with(needed, &deciding))?;
+        let step = self.build(input, &with(needed, &deciding))?;
         let carried = step.indices_among(needed);
         let schema =
             ranked(carried.iter().map(|&index| step.schema().fields()[index].clone()), rank);
-        let operator = FirstRowsExec::carrying(&kept(&step)?, &step.schema(), carried)?;
-        let exec =
-            operator.plan(Some(step.exec.clone()), schema, step.partitions().min(self.threads));
-        Ok(step.then(exec).saying(text).starting(Boundary::Reducers))
+        let operator =
+            |step: &Step| FirstRowsExec::carrying(&kept(step)?, &step.schema(), carried.clone());
+        Ok(self.winners(step, &frame.partition, operator, schema)?.saying(text))
+    }
+
+    /// Runs the `operator` of `step`, after each key's records have been brought to one worker.
+    fn winners(
+        &self,
+        mut step: Step,
+        keys: &[Name],
+        operator: impl Fn(&Step) -> Result<FirstRowsExec>,
+        schema: SchemaRef,
+    ) -> Result<Step> {
+        let mut first_rows = operator(&step)?;
+        if !step.keeps_together(keys) {
+            let packer = PackExec { first_rows: operator(&step)?, workers: self.tasks.count };
+            let exec = packer.plan(Some(step.exec.clone()), PackExec::schema(), step.partitions());
+            let how = format!("blocks of records, by {}", keys.join(", "));
+            step = self.sent(step.then(exec), Route::Block(WORKER_COLUMN), &how)?;
+            first_rows = first_rows.taking_blocks();
+        }
+        let partitions = step.partitions().min(self.threads);
+        let exec = first_rows.plan(Some(step.exec.clone()), schema, partitions);
+        Ok(step.then(exec).starting(Boundary::Reducers))
     }
 
     /// Builds `node` again, over just the rows of `winners`, which have passed its filters.

@@ -243,12 +243,20 @@ impl Lowering<'_> {
             (&*join.left, left.columns.as_slice()),
             (&*join.right, right.columns.as_slice()),
         ]);
-        let on = join
+        let mut on: Vec<_> = join
             .on
             .iter()
             .map(|(left, right)| Ok((scope.rewrite(left)?, scope.rewrite(right)?)))
             .collect::<Result<_>>()?;
         let filter = join.filter.as_ref().map(|filter| scope.rewrite(filter)).transpose()?;
+        // A key is looked at more than once, so a random one is drawn beforehand.
+        for (left_key, right_key) in &mut on {
+            for (key, side) in [(left_key, &mut left.node), (right_key, &mut right.node)] {
+                if key.is_volatile() {
+                    *key = super::nodes::column(&self.compute(side, [key.clone()])[0]);
+                }
+            }
+        }
         let kind = join.join_type;
         let mark =
             matches!(kind, JoinType::LeftMark | JoinType::RightMark).then(|| self.name("mark"));
