@@ -15,6 +15,7 @@ mod joins;
 mod language;
 mod load;
 mod operation;
+mod panics;
 mod protocol;
 mod recovery;
 mod reducers;
