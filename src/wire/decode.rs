@@ -14,6 +14,7 @@ use arrow::datatypes::{
     Int32Type, Int64Type,
 };
 use bytes::Buf;
+use chrono::NaiveDate;
 use chrono_tz::Tz;
 use itertools::Itertools;
 use postgres_types::Type as Pg;
@@ -120,8 +121,7 @@ pub fn utf8(bytes: &[u8]) -> Result<&str> {
 
 pub fn from_text<'a>(text: &'a str, ty: &Type, zone: Tz) -> Result<Datum<'a>> {
     let (trimmed, bytes) = (text.trim(), text.trim().as_bytes());
-    // Hive's parser would roll February 30 over into March.
-    let is_real_day = || chrono::NaiveDate::parse_and_remainder(trimmed, "%Y-%m-%d").is_ok();
+    let is_real_day = || written_day(trimmed).is_some();
     let datum = match ty {
         Type::System(system) => return from_text(text, &system.base(), zone),
         Type::Void => None,
@@ -174,6 +174,13 @@ pub fn from_text<'a>(text: &'a str, ty: &Type, zone: Tz) -> Result<Datum<'a>> {
         }
     };
     datum.ok_or_else(|| invalid(text, ty))
+}
+
+/// The day that `text` starts with. Hive's parser would roll February 30 over into March.
+fn written_day(text: &str) -> Option<NaiveDate> {
+    let mut numbers = text.split(|character: char| !character.is_ascii_digit());
+    let mut next = || numbers.next()?.parse::<u16>().ok();
+    NaiveDate::from_ymd_opt(next()?.into(), next()?.into(), next()?.into())
 }
 
 fn written_scale(text: &str) -> Option<i64> {
