@@ -8,8 +8,7 @@ use itertools::Itertools;
 use rand::prelude::*;
 use regex::Regex;
 use skep::functions::{self, Context};
-use skep::types::calendar::{Civil, NANOS_PER_SECOND, Zone};
-use skep::types::date_pattern::DatePattern;
+use skep::types::calendar::Civil;
 use skep::types::java_regex::{Groups, JavaRegex};
 use skep::types::json::{Follower, Scanner};
 use skep::types::{Column, Type, print, storage_schema};
@@ -157,10 +156,11 @@ fn json_that_resembles_the_last_reads_as_it_does_alone() {
         let outline = random_outline(random, 2);
         let keys = (0..random.random_range(1..4)).map(|_| pick(random, &["a", "b"]).to_owned());
         let keys = keys.collect_vec();
+        let values = &VALUES.choose_multiple(random, 3).copied().collect_vec()[random.random_range(0..3)..];
         let text = |_| {
             let mut pieces = outline.split('#');
             let first = pieces.next().unwrap().to_owned();
-            let mut text = pieces.fold(first, |text, piece| text + pick(random, VALUES) + piece);
+            let mut text = pieces.fold(first, |text, piece| text + pick(random, values) + piece);
             if random.random_bool(0.2) {
                 let at = random.random_range(1..text.len());
                 text.replace_range(at..=at, pick(random, &["", "\"", "}", ",", " ", "b", "0"]));
@@ -195,14 +195,21 @@ fn times_print_as_chrono_prints_them() {
         ("d", "%-d"),
         ("'é'", "é"),
     ];
-    for _ in 0..5000 {
+    for _ in 0..300 {
         let (java, plain): (Vec<_>, Vec<_>) = parts.choose_multiple(random, 4).copied().unzip();
-        let seconds = random.random_range(-62_135_596_800..253_402_300_800);
-        let (pattern, mut out) = (DatePattern::new(&java.join("-")).unwrap(), b"at ".to_vec());
-        pattern.format(i128::from(seconds) * NANOS_PER_SECOND, Zone::UTC, &mut out);
-        let expected =
-            DateTime::from_timestamp(seconds, 0).unwrap().format(&plain.join("-")).to_string();
-        assert_eq!(String::from_utf8(out).unwrap(), format!("at {expected}"));
+        let time = |_| {
+            let seconds = random.random_range(-62_135_596_800..253_402_300_800);
+            DateTime::from_timestamp(seconds, 0).filter(|_| random.random_bool(0.9))
+        };
+        let times = (0..20).map(time).collect_vec();
+        let printed = |pattern: &str| -> StringViewArray {
+            times.iter().map(|time| time.map(|time| time.format(pattern).to_string())).collect()
+        };
+        let seconds = times.iter().map(|time| time.map(|time| time.timestamp().to_string()));
+        for (function, texts) in [("from_unixtime", seconds.collect()), ("date_format", printed("%F %T"))] {
+            let found = apply(function, &texts, &java.join("-"));
+            assert_eq!(*found.as_string_view(), printed(&plain.join("-")), "{function} {java:?}");
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The patterns of `java.text.SimpleDateFormat`, in the US locale and with its lenient parsing.
 
+use std::ops::Range;
+
 use chrono::{DateTime, TimeZone};
 
 use crate::bail;
@@ -46,6 +48,8 @@ struct Stencil {
 impl Stencil {
     /// `C` is the century.
     const PAIRS: [u8; 7] = *b"CyMdHms";
+    /// The seconds of the years 1 to 9999.
+    const YEARS: Range<i64> = -62_135_596_800..253_402_300_800;
 
     fn new(parts: &[Part]) -> Option<Self> {
         let mut stencil = Self::default();
@@ -66,13 +70,14 @@ impl Stencil {
         Some(())
     }
 
-    #[inline]
-    fn fill(&self, date: Civil, clock: u32, out: &mut Vec<u8>) {
-        let [year, month, day] = [date.year as u32, date.month as u32, date.day as u32];
+    /// `time` is in [`Self::YEARS`], and `text` is a copy of the stencil's.
+    #[inline(always)]
+    fn fill(&self, time: i64, text: &mut [u8]) {
+        let seconds = (time - Self::YEARS.start) as u64;
+        let (days, clock) = (seconds / SECONDS_PER_DAY as u64, seconds % SECONDS_PER_DAY as u64);
+        let date = Civil::from_days(i64::from(days as u32) + Self::YEARS.start / SECONDS_PER_DAY);
+        let [year, month, day, clock] = [date.year, date.month, date.day, clock as i64].map(|n| n as u32);
         let pairs = [year / 100, year % 100, month, day, clock / 3600, clock / 60 % 60, clock % 60];
-        let start = out.len();
-        out.extend_from_slice(&self.text);
-        let text = &mut out[start..];
         for &(at, pair) in &self.holes {
             text[at..at + 2].copy_from_slice(&print::two_digits(pairs[pair]));
         }
@@ -140,15 +145,24 @@ impl DatePattern {
         Ok(Self { parts, stencil: None })
     }
 
+    /// Many times, in seconds, as texts of one length that lie end to end. Gives nothing unless the
+    /// pattern is of plain numbers and each year has four digits.
+    pub fn format_all(&self, times: &[i64]) -> Option<Vec<u8>> {
+        let stencil = self.stencil.as_ref().filter(|stencil| !stencil.text.is_empty())?;
+        times.iter().all(|time| Stencil::YEARS.contains(time)).then(|| {
+            let mut texts = stencil.text.repeat(times.len());
+            let pairs = times.iter().zip(texts.chunks_exact_mut(stencil.text.len()));
+            pairs.for_each(|(time, text)| stencil.fill(*time, text));
+            texts
+        })
+    }
+
     /// Appends a wall-clock time. `zone` serves only the letters that name it.
     pub fn format(&self, local: i128, zone: Zone, out: &mut Vec<u8>) {
         let (seconds, nanos) = split_seconds(local);
         let (days, clock) =
             (seconds.div_euclid(SECONDS_PER_DAY), seconds.rem_euclid(SECONDS_PER_DAY));
         let date = Civil::from_days(days);
-        if let (Some(stencil), 1..10_000) = (&self.stencil, date.year) {
-            return stencil.fill(date, clock as u32, out);
-        }
         for part in &self.parts {
             match *part {
                 Part::Literal(ref text) => match text.as_bytes() {

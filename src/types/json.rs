@@ -111,7 +111,7 @@ impl<'a> Scanner<'a> {
 pub type Found<'a> = Option<(&'a [u8], usize)>;
 
 /// Follows the same keys through one object after another. The objects of a column mostly differ
-/// in their values alone, so the text between those is compared with an earlier one's, not parsed.
+/// in some values alone, so each is compared with an earlier one, and only those values are parsed.
 #[derive(Default)]
 pub struct Follower<'a> {
     /// Ends with the object. Empty if there is none to compare with.
@@ -156,18 +156,22 @@ impl<'a> Follower<'a> {
     /// The wanted value, if `text` is the model with other valid values.
     #[inline]
     fn compare(&self, text: &'a [u8]) -> Option<Option<&'a [u8]>> {
-        let (mut at, mut compared, mut found) = (0, 0, None);
+        // The two agree from `at` in the text and from `from` in the model, up to `differs` in it.
+        let (mut at, mut from, mut found) = (0, 0, None);
+        let mut differs = short::common_start(text, self.model);
         for Stop { place, depth, .. } in &self.values {
-            self.model.get(place.start)?;
-            short::starts_with(&text[at..], self.model, compared..place.start).then_some(())?;
-            let start = at + place.start - compared;
-            (at, compared) = (value_end(text, *text.get(start)?, start, *depth)?, place.end);
+            let start = (differs >= place.start).then_some(at + place.start - from)?;
+            let mut end = start + place.len();
+            if differs <= place.end {
+                end = value_end(text, *text.get(start)?, start, *depth)?;
+                (at, from) = (end, place.end);
+                differs = from + short::common_start(&text[at..], self.model.get(from..)?);
+            }
             if self.wanted == Some(place.start) {
-                found = Some(&text[start..at]);
+                found = Some(&text[start..end]);
             }
         }
-        let ending = compared..self.model.len();
-        (!ending.is_empty() && short::starts_with(&text[at..], self.model, ending)).then_some(found)
+        (differs == self.model.len() && differs > 0).then_some(found)
     }
 
     fn learn(&mut self, text: &'a [u8], keys: &[String]) -> Option<Found<'a>> {

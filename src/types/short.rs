@@ -81,17 +81,18 @@ pub fn is_equal(one: &[u8], other: &[u8]) -> bool {
     one.len() == other.len() && (one.is_empty() || one == other)
 }
 
-/// Whether `text` starts with `source[range]`.
+/// How many bytes two texts have in common at their start.
 #[inline(always)]
-pub fn starts_with(text: &[u8], source: &[u8], range: Range<usize>) -> bool {
-    match (text.first_chunk(), source[range.start..].first_chunk(), range.len()) {
-        (Some(mine), Some(theirs), length @ ..=16) => {
-            let difference = u128::from_le_bytes(*mine) ^ u128::from_le_bytes(*theirs);
-            difference.trailing_zeros() as usize >= 8 * length
+pub fn common_start(one: &[u8], other: &[u8]) -> usize {
+    let mut same = 0;
+    for (mine, theirs) in one.as_chunks().0.iter().zip(other.as_chunks().0) {
+        let difference = u64::from_le_bytes(*mine) ^ u64::from_le_bytes(*theirs);
+        if difference != 0 {
+            return same + difference.trailing_zeros() as usize / 8;
         }
-        (.., 1) => text.first() == source.get(range.start),
-        _ => text.starts_with(&source[range]),
+        same += 8;
     }
+    same + one[same..].iter().zip(&other[same..]).take_while(|(a, b)| a == b).count()
 }
 
 /// A bit for each byte of `word` that equals `byte`.

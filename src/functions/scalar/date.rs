@@ -1,9 +1,14 @@
 //! Dates and timestamps.
 
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
 use datafusion::logical_expr::lit;
+use itertools::Itertools;
 
 use crate::error::Result;
 use crate::functions::call::{Call, Compiled};
+use crate::functions::kernel::{Batch, Row};
 use crate::functions::registry::family;
 use crate::functions::{cast, constant};
 use crate::types::Type::{BigInt, Date, Int, Timestamp, TimestampLocalTz};
@@ -12,7 +17,7 @@ use crate::types::calendar::{
     weekday,
 };
 use crate::types::date_pattern::{DatePattern, WEEKDAYS};
-use crate::types::{Type, Typed, print};
+use crate::types::{Type, Typed, ViewBuilder, print};
 
 const TEXT: Type = Type::String;
 const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
@@ -55,14 +60,7 @@ family!("Dates and times", Scalar {
     "date_format", "date_format(time, pattern)", "The time as text; NULL for an invalid pattern." => date_format;
     "unix_timestamp" | "to_unix_timestamp", "unix_timestamp([time | text[, pattern]])", "Seconds since 1970. As in Hive 3.1, a time without a zone counts as UTC."
         => unix_timestamp;
-    "from_unixtime", "from_unixtime(seconds[, pattern])", "The time in UTC, as text." => |call| {
-        let call = call.or_default(1, constant::text(DEFAULT_PATTERN)).takes(&[BigInt, TEXT])?;
-        let pattern = call.compile(1, DatePattern::new)?;
-        call.bytes(TEXT, move |row, out| {
-            let time = i128::from(row.bigint(0).wrapping_mul(1000)) * 1_000_000;
-            pattern.write(row, |pattern| pattern.format(time, Zone::UTC, out))
-        })
-    };
+    "from_unixtime", "from_unixtime(seconds[, pattern])", "The time in UTC, as text." => from_unixtime;
     "to_epoch_milli", "to_epoch_milli(time)", "Milliseconds since 1970." => |call| {
         let ty = if *call.ty(0) == TimestampLocalTz { TimestampLocalTz } else { Timestamp };
         call.takes(&[ty])?.bigint(|row| row.wide(0).div_euclid(1_000_000) as i64)
@@ -166,11 +164,48 @@ fn date_format(call: Call) -> Result<Typed> {
     let zone = if *call.ty(0) == TimestampLocalTz { call.context.zone.into() } else { Zone::UTC };
     let call = call.takes(&[Timestamp, TEXT])?;
     let pattern = lenient_pattern(&call)?;
-    call.bytes(TEXT, move |row, out| {
-        pattern.with(row, |pattern| {
-            Ok(pattern.as_ref().map(|pattern| pattern.format(row.wide(0), zone, out)))
+    let constant = constant_pattern(&call);
+    call.kernel(TEXT, move |batch| {
+        let all = format_all(batch, constant.as_ref(), |row| split_seconds(row.wide(0)).0);
+        all.unwrap_or_else(|| {
+            batch.bytes(&mut |row, out| {
+                pattern.with(row, |pattern| {
+                    Ok(pattern.as_ref().map(|pattern| pattern.format(row.wide(0), zone, out)))
+                })
+            })
         })
     })
+}
+
+fn from_unixtime(call: Call) -> Result<Typed> {
+    let call = call.or_default(1, constant::text(DEFAULT_PATTERN)).takes(&[BigInt, TEXT])?;
+    let (pattern, constant) = (call.compile(1, DatePattern::new)?, constant_pattern(&call));
+    call.kernel(TEXT, move |batch| {
+        format_all(batch, constant.as_ref(), |row| row.bigint(0)).unwrap_or_else(|| {
+            batch.bytes(&mut |row, out| {
+                let time = i128::from(row.bigint(0).wrapping_mul(1000)) * 1_000_000;
+                pattern.write(row, |pattern| pattern.format(time, Zone::UTC, out))
+            })
+        })
+    })
+}
+
+fn constant_pattern(call: &Call) -> Option<DatePattern> {
+    DatePattern::new(call.literal_text(1)?).ok()
+}
+
+/// Formats a whole batch at once, if the pattern and the times allow it.
+fn format_all(
+    batch: &Batch,
+    pattern: Option<&DatePattern>,
+    seconds: impl Fn(Row) -> i64,
+) -> Option<Result<ArrayRef>> {
+    let (pattern, times) = (pattern?, batch.iter().flatten().map(seconds).collect_vec());
+    let texts = pattern.format_all(&times)?;
+    let width = texts.len().checked_div(times.len())? as i64;
+    let lengths = batch.iter().map(|row| row.map_or(0, |_| width)).collect_vec();
+    let builder = ViewBuilder::packed(&texts, &lengths, 0, batch.nulls.as_ref());
+    Some(builder.and_then(ViewBuilder::into_text).map(|texts| Arc::new(texts) as ArrayRef))
 }
 
 fn unix_timestamp(mut call: Call) -> Result<Typed> {
