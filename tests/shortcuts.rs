@@ -156,7 +156,8 @@ fn json_that_resembles_the_last_reads_as_it_does_alone() {
         let outline = random_outline(random, 2);
         let keys = (0..random.random_range(1..4)).map(|_| pick(random, &["a", "b"]).to_owned());
         let keys = keys.collect_vec();
-        let values = &VALUES.choose_multiple(random, 3).copied().collect_vec()[random.random_range(0..3)..];
+        let values =
+            &VALUES.choose_multiple(random, 3).copied().collect_vec()[random.random_range(0..3)..];
         let text = |_| {
             let mut pieces = outline.split('#');
             let first = pieces.next().unwrap().to_owned();
@@ -206,7 +207,9 @@ fn times_print_as_chrono_prints_them() {
             times.iter().map(|time| time.map(|time| time.format(pattern).to_string())).collect()
         };
         let seconds = times.iter().map(|time| time.map(|time| time.timestamp().to_string()));
-        for (function, texts) in [("from_unixtime", seconds.collect()), ("date_format", printed("%F %T"))] {
+        for (function, texts) in
+            [("from_unixtime", seconds.collect()), ("date_format", printed("%F %T"))]
+        {
             let found = apply(function, &texts, &java.join("-"));
             assert_eq!(*found.as_string_view(), printed(&plain.join("-")), "{function} {java:?}");
         }

@@ -1,5 +1,6 @@
 //! Operators that DataFusion lacks.
 
+mod ahead;
 mod concat;
 mod counter;
 mod encode;
@@ -25,6 +26,7 @@ mod spool;
 mod window;
 mod write;
 
+pub use ahead::read_ahead;
 pub use concat::ConcatExec;
 pub use counter::{CounterExec, NumberExec};
 pub use encode::EncodeExec;

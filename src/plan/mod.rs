@@ -38,4 +38,4 @@ pub use nodes::{
     write,
 };
 
-pub use crate::exec::{Batches, Progress, TRANSFORM_DIRECTORY};
+pub use crate::exec::{Batches, Progress, TRANSFORM_DIRECTORY, read_ahead};

@@ -9,9 +9,13 @@ use futures::StreamExt;
 
 use super::run::Run;
 use crate::error::Result;
-use crate::plan::{Batches, Job};
+use crate::plan::{Batches, Job, read_ahead};
 use crate::types::{Column, Type, storage_schema};
 use crate::warehouse::Snapshot;
+
+/// After so many batches, a worker makes the next while this thread sends the last. A short result
+/// is spared the wait for a worker.
+const BATCHES_BEFORE_READ_AHEAD: usize = 4;
 
 pub(super) struct Rows {
     pub columns: Vec<Column>,
@@ -26,6 +30,7 @@ struct Source {
     job: Job,
     /// Started at the first read.
     stream: Option<Batches>,
+    batches_read: usize,
     /// Keeps the files that the job has listed.
     _snapshot: Arc<Snapshot>,
 }
@@ -33,7 +38,7 @@ struct Source {
 impl Rows {
     pub fn of_job(columns: Vec<Column>, job: Job, snapshot: Arc<Snapshot>) -> Self {
         Self {
-            source: Some(Source { job, stream: None, _snapshot: snapshot }),
+            source: Some(Source { job, stream: None, batches_read: 0, _snapshot: snapshot }),
             ..Self::of_batches(columns, Vec::new())
         }
     }
@@ -111,6 +116,11 @@ impl Run<'_> {
             }
         };
         let batch = self.wait(stream.next())?.transpose()?;
+        source.batches_read += 1;
+        if source.batches_read == BATCHES_BEFORE_READ_AHEAD && batch.is_some() {
+            let _runtime = self.session.service.workers.enter();
+            source.stream = source.stream.take().map(read_ahead);
+        }
         if let Some(Source { job, .. }) = rows.source.take_if(|_| batch.is_none()) {
             self.service.metrics.bytes_read.fetch_add(job.progress().bytes_read, Relaxed);
             job.warnings().into_iter().try_for_each(|warning| self.warn(warning))?;

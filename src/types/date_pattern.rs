@@ -76,7 +76,8 @@ impl Stencil {
         let seconds = (time - Self::YEARS.start) as u64;
         let (days, clock) = (seconds / SECONDS_PER_DAY as u64, seconds % SECONDS_PER_DAY as u64);
         let date = Civil::from_days(i64::from(days as u32) + Self::YEARS.start / SECONDS_PER_DAY);
-        let [year, month, day, clock] = [date.year, date.month, date.day, clock as i64].map(|n| n as u32);
+        let [year, month, day, clock] =
+            [date.year, date.month, date.day, clock as i64].map(|n| n as u32);
         let pairs = [year / 100, year % 100, month, day, clock / 3600, clock / 60 % 60, clock % 60];
         for &(at, pair) in &self.holes {
             text[at..at + 2].copy_from_slice(&print::two_digits(pairs[pair]));
