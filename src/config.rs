@@ -17,11 +17,13 @@ use crate::settings::{Settings, parse_duration};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub warehouse: Option<PathBuf>,
+    pub metastore: Option<String>,
     pub listen: Option<String>,
     pub metrics_listen: Option<String>,
     pub threads: Option<std::num::NonZeroUsize>,
     pub memory_limit: Option<Size>,
     pub allow_local_files: Vec<PathBuf>,
+    pub allow_url: Vec<String>,
     pub allow_transform: bool,
     pub workers: Vec<String>,
     pub worker_timeout: Option<Time>,

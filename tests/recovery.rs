@@ -58,12 +58,12 @@ fn commit_everything(warehouse: &Arc<Warehouse>) -> skep::error::Result<()> {
             editor.ensure_partition(&a, &[Some(value.to_owned())])?,
             warehouse.staging(&a.location)?,
         );
-        fs::write(staging.path().join("file"), "new\n")?;
+        fs::write(staging.location().path().join("file"), "new\n")?;
         editor.clear(&partition.location, Disposal::Trash)?;
         editor.add_file(
             &partition.location,
             "000000_0".as_ref(),
-            &staging.path().join("file"),
+            &staging.location().join("file"),
             &staging,
             None,
         )?;
@@ -78,8 +78,12 @@ fn read(snapshot: &Snapshot) -> Contents {
         for file in
             snapshot.files(&table, &snapshot.partitions(&table, &[]).unwrap()).unwrap().concat()
         {
-            let name =
-                file.path.strip_prefix(snapshot.warehouse().root()).unwrap().display().to_string();
+            let name = file
+                .path
+                .strip_prefix(&snapshot.warehouse().root().into())
+                .unwrap()
+                .display()
+                .to_string();
             contents.insert(name, io::read_to_string(file.open().unwrap().reader(0)).unwrap());
         }
     }
@@ -102,7 +106,7 @@ fn a_failure_at_any_step_of_commit_or_of_recovery_leaves_the_old_data() {
         for fault in [Fault::DiskFull, Fault::Crash] {
             let (checkpoint, struck) = fault_at(step, fault);
             let outcome = catch_unwind(AssertUnwindSafe(|| {
-                commit_everything(&Warehouse::open_with(root, checkpoint).unwrap())
+                commit_everything(&Warehouse::open_with(root, None, checkpoint).unwrap())
             }));
             if !struck.load(SeqCst) {
                 outcome.unwrap().unwrap();
@@ -123,7 +127,8 @@ fn a_failure_at_any_step_of_commit_or_of_recovery_leaves_the_old_data() {
                     "step {step}, recovery step {recovery_step}"
                 );
                 if catch_unwind(|| {
-                    Warehouse::open_with(root, fault_at(recovery_step, Fault::Crash).0).unwrap()
+                    Warehouse::open_with(root, None, fault_at(recovery_step, Fault::Crash).0)
+                        .unwrap()
                 })
                 .is_ok()
                 {

@@ -1,9 +1,11 @@
 //! The state of binding one statement.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::rc::Rc;
 
 use foldhash::HashSet;
+use sqlparser::tokenizer::Location;
 
 use super::query::CommonTable;
 use super::relation::Relation;
@@ -41,6 +43,8 @@ pub(super) struct Binder<'a> {
     pub narrows_constants: bool,
     /// Every column that [`Binder::new_column`] has made.
     pub columns: HashSet<Column>,
+    /// Where the statement names a table without its database, and which database that is.
+    pub bare_tables: BTreeMap<Location, String>,
     expansion_depth: usize,
     expansions: usize,
 }
@@ -71,6 +75,7 @@ impl<'a> Binder<'a> {
             reads_catalog: false,
             narrows_constants: false,
             columns: HashSet::default(),
+            bare_tables: BTreeMap::new(),
             expansion_depth: 0,
             expansions: 0,
         }

@@ -67,6 +67,9 @@ impl Binder<'_> {
             relation
         } else {
             let mut table = self.table(name)?;
+            if name.database.is_none() {
+                self.bare_tables.insert(name.span.start, table.database.clone());
+            }
             let Some(view) = table.view() else {
                 if !properties.is_empty() {
                     let table = Arc::make_mut(&mut table);
@@ -112,7 +115,10 @@ impl Binder<'_> {
         known.extend(environment.snapshot.table_names(databases[0])?);
         for other in environment.snapshot.databases()? {
             if environment.host.check_read(&other.name).is_ok()
-                && environment.snapshot.table(&other.name, &name.name)?.is_some()
+                && environment
+                    .snapshot
+                    .table(&other.name, &name.name)
+                    .is_ok_and(|found| found.is_some())
             {
                 known.push(format!("{}.{}", other.name, name.name));
             }
@@ -203,7 +209,9 @@ impl Binder<'_> {
         let database = mem::replace(&mut self.database, view.database.clone());
         let common_tables = mem::take(&mut self.common_tables);
         let reads_catalog = mem::take(&mut self.reads_catalog);
+        let bare_tables = mem::take(&mut self.bare_tables);
         let relation = self.expand(0, |binder| binder.query(&query));
+        self.bare_tables = bare_tables;
         self.reads_catalog = reads_catalog;
         (self.database, self.common_tables) = (database, common_tables);
         let Relation { plan, fields: outputs } = relation?;

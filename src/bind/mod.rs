@@ -68,6 +68,14 @@ pub fn query_for_display(environment: &Environment, query: &ast::Query) -> Resul
     bind_query(environment, query, needs_no_job && as_hive, !as_hive)
 }
 
+/// Where a query names a table without its database, and which database that is.
+pub fn bare_tables(
+    environment: &Environment,
+    query: &ast::Query,
+) -> Result<std::collections::BTreeMap<sqlparser::tokenizer::Location, String>> {
+    Binder::run(environment, |binder| binder.query(query).map(|_| binder.bare_tables.clone()))
+}
+
 fn bind_query(
     environment: &Environment,
     query: &ast::Query,

@@ -73,6 +73,9 @@ struct EngineArguments {
     /// The directory of the tables [default: ./warehouse]
     #[arg(long, value_name = "DIR")]
     warehouse: Option<PathBuf>,
+    /// Take the tables from this Hive Metastore; the warehouse directory then holds only skep's own state
+    #[arg(long, value_name = "thrift://HOST:PORT")]
+    metastore: Option<String>,
     #[command(flatten)]
     capacity: Capacity,
 }
@@ -109,6 +112,7 @@ impl EngineArguments {
     fn into_options(self, caller: Caller, settings: Settings) -> Result<ServiceOptions> {
         Ok(ServiceOptions {
             warehouse: self.warehouse.unwrap_or_else(|| DEFAULT_WAREHOUSE.into()),
+            metastore: self.metastore,
             threads: self.capacity.threads(),
             memory_limit: self.capacity.memory_limit()?,
             cluster: None,

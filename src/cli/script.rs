@@ -44,7 +44,7 @@ pub struct ScriptArguments {
     #[arg(short = 'S', long)]
     silent: bool,
     /// Run on a server, postgresql://USER@HOST:PORT/DB, with the password in PGPASSWORD or SKEP_PASSWORD
-    #[arg(long, conflicts_with_all = ["warehouse", "memory_limit", "threads"])]
+    #[arg(long, conflicts_with_all = ["warehouse", "metastore",  "memory_limit", "threads"])]
     url: Option<String>,
     #[command(flatten)]
     engine: EngineArguments,
@@ -169,7 +169,7 @@ impl Script {
             .name
             .as_ref()
             .map_or_else(|| format!("line {line}"), |name| format!("{name}, line {line}"));
-        if within.is_none() {
+        if within.is_none() || crate::storage::spells_credentials(piece.text) {
             return error.within(place).relocate(None);
         }
         let before: Vec<char> =

@@ -35,6 +35,9 @@ pub struct ServeArguments {
     /// Let LOCATION, LOAD DATA, COPY and INSERT OVERWRITE DIRECTORY reach this directory (repeatable)
     #[arg(long, value_name = "DIR")]
     allow_local_files: Vec<PathBuf>,
+    /// Let those statements reach the URLs under this hdfs:// or s3:// prefix (repeatable)
+    #[arg(long, value_name = "PREFIX")]
+    allow_url: Vec<String>,
     /// Let admins run programs on this machine with TRANSFORM
     #[arg(long)]
     allow_transform: bool,
@@ -66,6 +69,7 @@ pub fn start(arguments: ServeArguments, level: Level) -> Result<Started> {
     let log = Log::start(config.log_format, level)?;
     let engine = EngineArguments {
         warehouse: arguments.engine.warehouse.or(config.warehouse),
+        metastore: arguments.engine.metastore.or(config.metastore),
         capacity: Capacity {
             memory_limit: arguments.engine.capacity.memory_limit.or(config.memory_limit),
             threads: arguments.engine.capacity.threads.or(config.threads),
@@ -73,16 +77,18 @@ pub fn start(arguments: ServeArguments, level: Level) -> Result<Started> {
     };
     let caller = Caller::Connections {
         allow_local_files: [arguments.allow_local_files, config.allow_local_files].concat(),
+        allow_urls: [arguments.allow_url, config.allow_url].concat(),
         allow_transform: arguments.allow_transform || config.allow_transform,
     };
     // Before the service starts, or its first sweep would follow the old policy.
     let mut options = engine.into_options(caller, settings)?;
     if arguments.config.is_some() {
         let default = TrashPolicy::default();
-        crate::warehouse::Warehouse::open(&options.warehouse)?.set_trash_policy(TrashPolicy {
-            retention: config.trash.retention.map_or(default.retention, |time| time.0),
-            max_bytes: config.trash.max_size.map_or(default.max_bytes, |size| size.0 as u64),
-        })?;
+        crate::warehouse::Warehouse::open_on(&options.warehouse, options.metastore.as_deref())?
+            .set_trash_policy(TrashPolicy {
+                retention: config.trash.retention.map_or(default.retention, |time| time.0),
+                max_bytes: config.trash.max_size.map_or(default.max_bytes, |size| size.0 as u64),
+            })?;
     }
     let workers = if arguments.workers.is_empty() { config.workers } else { arguments.workers };
     if !workers.is_empty() {

@@ -1,13 +1,13 @@
 //! Hadoop's compression codecs, as streams.
 
 use std::io::{self, BufReader, Read, Write};
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::snappy;
 use crate::bail;
 use crate::error::Result;
+use crate::storage::Location;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Codec {
@@ -42,8 +42,8 @@ pub trait Compressor<W>: Write + Send {
 
 impl Codec {
     /// Hadoop goes by the file's name, never by its contents.
-    pub fn of_file(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.as_encoded_bytes();
+    pub fn of_file(file: &Location) -> Option<Self> {
+        let name = file.name().as_encoded_bytes();
         CODECS
             .iter()
             .find(|(_, extension, _)| name.ends_with(extension.as_bytes()))

@@ -1,12 +1,12 @@
 //! Turns whatever goes wrong inside a binary file into an error that names the file.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 
 use arrow::array::RecordBatch;
 
 use super::{Batches, DataFile, OpenFile};
 use crate::error::{Code, Error, Result};
+use crate::storage::Location;
 use crate::{bail, error};
 
 /// The error for bytes that break a format's rules. [`guard`] adds the file's name.
@@ -16,9 +16,9 @@ pub fn damaged(what: &str) -> Error {
 }
 
 /// Runs `read`. The libraries behind some formats panic on damage, so that is caught too.
-pub fn guard<T>(path: &Path, read: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn guard<T>(path: &Location, read: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = catch_unwind(AssertUnwindSafe(read));
-    let path = path.display().to_string();
+    let path = path.to_string();
     result.unwrap_or_else(|_| Err(damaged("its contents cannot be decoded"))).map_err(|error| {
         match error.code() {
             _ if error.message().contains(&path) => error,
@@ -50,11 +50,7 @@ pub fn check_signature(file: &OpenFile, format: &str, signatures: &[&[u8]]) -> R
     let mut head = vec![0; file.size().min(8) as usize];
     file.read_exact_at(&mut head, 0)?;
     if !head.is_empty() && !signatures.iter().any(|signature| head.starts_with(signature)) {
-        bail!(
-            WrongObjectType,
-            "the table is stored as {format}, and {} is not",
-            file.path().display()
-        );
+        bail!(WrongObjectType, "the table is stored as {format}, and {} is not", file.path());
     }
     Ok(())
 }

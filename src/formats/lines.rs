@@ -90,11 +90,9 @@ impl LineOptions {
             found = tail.starts_with(b"ORC").then_some("is an ORC file");
         }
         match found {
-            Some(what) => bail!(
-                WrongObjectType,
-                "the table is stored as text, and {} {what}",
-                file.path().display()
-            ),
+            Some(what) => {
+                bail!(WrongObjectType, "the table is stored as text, and {} {what}", file.path())
+            }
             None => Ok(()),
         }
     }
@@ -124,7 +122,12 @@ pub struct LineReader {
 
 impl LineReader {
     pub fn new(file: OpenFile, options: &LineOptions, range: Range<u64>) -> Result<Self> {
-        options.check(&file)?;
+        let wanted = range.start.saturating_sub(1)..range.end.saturating_add(OVERSHOOT);
+        file.expect_in_order(std::iter::once(wanted));
+        // A request more for each later range of a remote file would tell nothing new.
+        if range.start == 0 || !file.path().is_remote() {
+            options.check(&file)?;
+        }
         let mut stream: Option<Box<dyn Read + Send>> = None;
         if let Some(codec) = Codec::of_file(file.path()).filter(|_| file.size() > 0) {
             stream = Some(codec.decompress(file.reader(0))?);
@@ -136,17 +139,8 @@ impl LineReader {
                 Some(Box::new(decoder.encoding(Some(encoding)).bom_override(true).build(bytes)));
         }
         let end = if stream.is_some() { u64::MAX } else { range.end };
-        let footer = options.footer;
-        let mut reader = Self {
-            file,
-            stream,
-            buffer: Vec::new(),
-            pending: 0..0,
-            offset: 0,
-            end,
-            exhausted: false,
-            footer,
-        };
+
+        let mut reader = Self { stream, end, footer: options.footer, ..Self::at_start(file) };
         if range.start <= BYTE_ORDER_MARK.len() as u64 || options.header > 0 {
             reader.skip_preamble(options.header)?;
         }
@@ -155,6 +149,26 @@ impl LineReader {
             reader.skip_line()?;
         }
         Ok(reader)
+    }
+
+    /// A reader that will only [`Self::gather`] the lines at `offsets`, which an earlier pass found.
+    pub fn for_lines_at(file: OpenFile, offsets: &[u64]) -> Self {
+        file.expect_in_order(offsets.iter().map(|&offset| offset..offset + OVERSHOOT));
+        Self::at_start(file)
+    }
+
+    fn at_start(file: OpenFile) -> Self {
+        let (buffer, end) = (Vec::new(), file.size());
+        Self {
+            file,
+            stream: None,
+            buffer,
+            pending: 0..0,
+            offset: 0,
+            end,
+            exhausted: false,
+            footer: 0,
+        }
     }
 
     pub fn file(&self) -> &OpenFile {
@@ -191,11 +205,7 @@ impl LineReader {
                 let near =
                     offsets[taken..].partition_point(|&next| next < offset + BLOCK_BYTES as u64);
                 if !self.fill(offsets[taken + near - 1])? {
-                    bail!(
-                        DataCorrupted,
-                        "{} changed while it was being read",
-                        self.file.path().display()
-                    );
+                    bail!(DataCorrupted, "{} changed while it was being read", self.file.path());
                 }
             };
             short::append(out, &self.buffer, self.pending.start..self.pending.start + length);
@@ -274,11 +284,7 @@ impl LineReader {
         }
         let kept = self.pending.len();
         if kept > MAX_LINE_BYTES {
-            bail!(
-                ProgramLimitExceeded,
-                "{} has a line of more than 1 GB",
-                self.file.path().display()
-            );
+            bail!(ProgramLimitExceeded, "{} has a line of more than 1 GB", self.file.path());
         }
         self.buffer.copy_within(self.pending.clone(), 0);
         let position = self.offset + kept as u64;
@@ -317,7 +323,10 @@ impl LineReader {
 }
 
 fn damaged(file: &OpenFile, cause: Error) -> Error {
-    Error::new(Code::DataCorrupted, format!("{} is damaged: {cause}", file.path().display()))
+    if cause.message().contains(&file.path().to_string()) {
+        return cause;
+    }
+    Error::new(Code::DataCorrupted, format!("{} is damaged: {cause}", file.path()))
 }
 
 /// The length of the first line with its line end, if it has one.

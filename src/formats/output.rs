@@ -2,66 +2,92 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
 
 use crate::error::{OnPath, Result};
-use crate::storage::Location;
+use crate::storage::{Location, Upload};
 
 /// The disk is told to start on the file each time that it has grown by this much.
 const WRITE_BEHIND_BYTES: u64 = 8 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Output {
-    file: BufWriter<File>,
-    path: PathBuf,
+    sink: Sink,
+    location: Location,
     written: u64,
-    handed_to_disk: u64,
+}
+
+enum Sink {
+    Local { file: BufWriter<File>, handed_to_disk: u64 },
+    Remote(Box<BufWriter<Upload>>),
 }
 
 impl Output {
     pub fn create(location: Location) -> Result<Self> {
-        let path = location.path().to_owned();
-        let file = File::create_new(&path).on_path("create", &path)?;
-        Ok(Self {
-            file: BufWriter::with_capacity(64 << 10, file),
-            path,
-            written: 0,
-            handed_to_disk: 0,
-        })
+        let sink = match location.local() {
+            Some(path) => {
+                let file = File::create_new(path).on_path("create", path)?;
+                Sink::Local {
+                    file: BufWriter::with_capacity(BUFFER_BYTES, file),
+                    handed_to_disk: 0,
+                }
+            }
+            None => {
+                let upload = Upload::start(location.clone())?;
+                Sink::Remote(Box::new(BufWriter::with_capacity(BUFFER_BYTES, upload)))
+            }
+        };
+        Ok(Self { sink, location, written: 0 })
     }
 
-    /// Flushes, and asks the disk to start on what is left.
+    /// Flushes, and asks the disk or the store to start on what is left. A remote file ends here.
     pub fn start_sync(&mut self) -> io::Result<()> {
         self.flush()?;
-        start_writeback(
-            self.file.get_ref(),
-            self.handed_to_disk,
-            self.written - self.handed_to_disk,
-        );
-        self.handed_to_disk = self.written;
-        Ok(())
+        match &mut self.sink {
+            Sink::Local { file, handed_to_disk } => {
+                start_writeback(file.get_ref(), *handed_to_disk, self.written - *handed_to_disk);
+                *handed_to_disk = self.written;
+                Ok(())
+            }
+            Sink::Remote(upload) => upload.get_mut().close().map_err(io::Error::other),
+        }
     }
 
-    /// Makes the file durable. Returns its path and size.
+    /// Makes the file durable. Returns its location and size.
     pub fn sync(mut self) -> Result<(Location, u64)> {
         self.flush()?;
-        self.file.get_ref().sync_data().on_path("sync", &self.path)?;
-        Ok((self.path.into(), self.written))
+        match self.sink {
+            Sink::Local { file, .. } => {
+                file.get_ref().sync_data().on_path("sync", self.location.path())?
+            }
+            Sink::Remote(upload) => upload.into_parts().0.finish()?,
+        }
+        Ok((self.location, self.written))
+    }
+
+    fn on_sink<T>(&mut self, call: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+        match &mut self.sink {
+            Sink::Local { file, .. } => {
+                call(file).on_path("write", self.location.path()).map_err(io::Error::other)
+            }
+            Sink::Remote(upload) => call(upload),
+        }
     }
 }
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let length =
-            self.file.write(bytes).on_path("write", &self.path).map_err(io::Error::other)?;
+        let length = self.on_sink(|sink| sink.write(bytes))?;
         self.written += length as u64;
-        if self.written - self.handed_to_disk >= WRITE_BEHIND_BYTES {
+        if let Sink::Local { handed_to_disk, .. } = self.sink
+            && self.written - handed_to_disk >= WRITE_BEHIND_BYTES
+        {
             self.start_sync()?;
         }
         Ok(length)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file.flush().on_path("write", &self.path).map_err(io::Error::other)
+        self.on_sink(|sink| sink.flush())
     }
 }
 

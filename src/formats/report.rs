@@ -1,13 +1,13 @@
 //! What a statement's readers could not parse, for the one warning at its end.
 
 use std::fmt;
-use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{LineOptions, LineReader, OpenFile};
 use crate::error::Result;
+use crate::storage::Location;
 
 #[derive(Debug, Default)]
 pub struct ReadReport(Mutex<Tally>);
@@ -76,7 +76,7 @@ pub struct Unparsed {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Place {
-    file: PathBuf,
+    file: Location,
     offset: u64,
     line: Option<usize>,
     cause: String,
@@ -109,7 +109,7 @@ impl fmt::Display for Unparsed {
         let counts: Vec<_> = [fields, lines].into_iter().flatten().collect();
         let Place { file, offset, line, cause } = &self.first;
         let place = line.map_or(format!("byte {offset}"), |line| format!("line {line}"));
-        write!(f, "{}; first at {place} of {}: {cause}", counts.join(", and "), file.display())
+        write!(f, "{}; first at {place} of {}: {cause}", counts.join(", and "), file)
     }
 }
 

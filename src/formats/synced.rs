@@ -39,6 +39,9 @@ impl SyncedFile {
         range: &Range<u64>,
         parse: impl Fn(&mut Cursor) -> Result<T>,
     ) -> Result<(Self, T)> {
+        file.expect_in_order(std::iter::once(
+            range.start..range.end.saturating_add(READ_BYTES as u64),
+        ));
         let mut this = Self {
             file,
             buffer: Vec::new(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray};
 use arrow::compute::{filter, take};
 use arrow::datatypes::{Field, Schema};
+use chrono_tz::Tz;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
@@ -22,7 +23,7 @@ use crate::error::Result;
 use crate::exec::{Part, ScanOutput, Split, batch_of};
 use crate::formats::{AVRO_SCHEMA, Bucketing, DataFile, Format};
 use crate::types::{Column, Type, cast, hive_hash};
-use crate::warehouse::{DEFAULT_PARTITION, Partition, Table, partition_name};
+use crate::warehouse::{DEFAULT_PARTITION, Partition, PartitionValues, Table, partition_name};
 
 /// Less than this is not worth another thread.
 const BYTES_PER_THREAD: u64 = 1 << 20;
@@ -268,22 +269,32 @@ impl Pruner<'_> {
                 printed.as_string_view().iter().flatten().map(str::to_owned).collect()
             }));
         }
-        let mut partitions = read.snapshot.partitions(self.table, &equal)?;
-        let mut keys = Vec::new();
-        for (number, key) in self.table.partition_keys.iter().enumerate() {
-            // As in Hive, a text key shows the default partition's name, and any other key NULL.
-            let default = key.ty.is_text().then_some(DEFAULT_PARTITION);
-            let texts: StringViewArray = partitions
-                .iter()
-                .map(|partition| partition.values[number].as_deref().or(default))
-                .collect();
-            keys.push(cast(&(Arc::new(texts) as ArrayRef), &Type::String, &key.ty, zone)?);
-        }
+        let sieve = |values: &[&PartitionValues]| {
+            let passes =
+                self.evaluate(conditions.clone(), &self.keys(values, zone)?, None, values.len())?;
+            Ok(passes.iter().flatten().map(|passes| passes == Some(true)).collect())
+        };
+        let sieve = (!conditions.is_empty()).then_some(&sieve as _);
+        let mut partitions = read.snapshot.sifted_partitions(self.table, &equal, sieve)?;
+        let mut keys =
+            self.keys(&partitions.iter().map(|partition| &partition.values).collect_vec(), zone)?;
         if let Some(passes) = self.evaluate(conditions, &keys, None, partitions.len())? {
             keys = keys.iter().map(|key| filter(key, &passes)).try_collect()?;
             partitions = passing(partitions, &passes);
         }
         Ok((partitions, keys))
+    }
+
+    /// For each key, an array of the partitions' values.
+    fn keys(&self, partitions: &[&PartitionValues], zone: Tz) -> Result<Vec<ArrayRef>> {
+        let array = |(number, key): (usize, &Column)| {
+            // As in Hive, a text key shows the default partition's name, and any other key NULL.
+            let default = key.ty.is_text().then_some(DEFAULT_PARTITION);
+            let texts: StringViewArray =
+                partitions.iter().map(|values| values[number].as_deref().or(default)).collect();
+            cast(&(Arc::new(texts) as ArrayRef), &Type::String, &key.ty, zone)
+        };
+        self.table.partition_keys.iter().enumerate().map(array).collect()
     }
 
     fn files(
@@ -408,5 +419,5 @@ pub fn bucket_of_split(split: &Split) -> usize {
 
 /// The number that a bucket file's name starts with.
 fn bucket_of(file: &DataFile) -> Option<u32> {
-    file.path.file_name()?.to_str()?.split_once('_')?.0.parse().ok()
+    file.path.name().to_str()?.split_once('_')?.0.parse().ok()
 }

@@ -1,6 +1,5 @@
 //! Rows of small INSERTs and of COPY, kept in memory so that a transaction writes one file.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -14,6 +13,7 @@ use crate::error::Result;
 use crate::formats::{Format, Output, WriteRequest};
 use crate::plan;
 use crate::sql::ast::{self, Body, Insert};
+use crate::storage::Location;
 use crate::types::{Column, storage_schema};
 use crate::warehouse::{Editor, Snapshot};
 
@@ -36,7 +36,7 @@ struct Buffer {
     /// How many of `batches` need no more joining.
     joined: usize,
     /// Staged files that hold the earlier rows. The next write replaces them.
-    files: Vec<PathBuf>,
+    files: Vec<Location>,
     is_written: bool,
 }
 
@@ -160,10 +160,8 @@ impl Run<'_> {
             codec: None,
             settings: Arc::clone(&self.state.settings),
         };
-        let staging = snapshot.warehouse().staging(snapshot.warehouse().root())?;
-        format
-            .writer(Output::create(staging.path().join("rehearsal").into())?, &request)?
-            .write(&data)
+        let staging = snapshot.warehouse().scratch()?;
+        format.writer(Output::create(staging.location().join("rehearsal"))?, &request)?.write(&data)
     }
 
     /// Stages the buffered rows, so that a query sees them.
@@ -182,11 +180,8 @@ impl Run<'_> {
                 overwrite: false,
                 plan,
             };
-            buffer.files = self
-                .write(&mut editor, vec![write])?
-                .into_iter()
-                .map(|file| file.path.path().to_owned())
-                .collect();
+            buffer.files =
+                self.write(&mut editor, vec![write])?.into_iter().map(|file| file.path).collect();
             buffer.is_written = true;
         }
         buffers.retain(|buffer| buffer.bytes() <= MAX_REWRITTEN_BYTES);

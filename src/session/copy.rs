@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 
 use super::Transfer;
 use super::define::{find_column, find_stored_table};
+use super::paths::local;
 use super::run::{Outcome, Run};
 use super::write::{Destination, TableDestination, Write};
 use crate::bind::{self, BoundQuery};
@@ -39,7 +40,7 @@ impl Run<'_> {
     fn create_export(&mut self, written: &str) -> Result<File> {
         self.check_writer()?;
         let snapshot = self.snapshot()?;
-        let path = self.target_path(&snapshot, written)?;
+        let path = self.writable(&snapshot, local(written, "COPY")?)?;
         if let Some(claim) = snapshot.claims(&path)?.first() {
             bail!(
                 InsufficientPrivilege,
@@ -47,7 +48,7 @@ impl Run<'_> {
                 claim.table.qualified_name()
             );
         }
-        File::create_new(&path).on_path("create", &path)
+        File::create_new(path.path()).on_path("create", path.path())
     }
 
     fn copy_in(&mut self, copy: &Copy, name: &Name, names: &[Ident]) -> Result<u64> {
@@ -58,8 +59,8 @@ impl Run<'_> {
         let named = names.iter().map(|name| find_column(&all, name).map(|at| all[at].clone()));
         let columns = if names.is_empty() { all.clone() } else { named.collect::<Result<_>>()? };
         let open = |written| {
-            let path = self.source_path(&environment.snapshot, written)?;
-            File::open(&path).on_path("open", &path)
+            let path = self.readable(&environment.snapshot, local(written, "COPY")?)?;
+            File::open(path.path()).on_path("open", path.path())
         };
         let file = copy.file.as_deref().map(open).transpose()?;
         let shape = self.shape(columns.clone(), Vec::new());

@@ -1,17 +1,15 @@
-//! The common `dfs` commands, on the local file system. Removal goes through the trash.
+//! The common `dfs` commands. Removal goes through the trash.
 
-use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::io;
 
 use chrono::DateTime;
 
 use super::rows::Rows;
 use super::run::{Outcome, Run};
-use crate::error::{OnPath, Result};
-use crate::formats::DataFile;
+use crate::error::Result;
+use crate::storage::{Entry, Location};
 use crate::types::raw_bytes;
-use crate::warehouse::{Disposal, Editor, entries};
+use crate::warehouse::{Disposal, Editor, is_state_directory};
 use crate::{bail, error};
 
 impl Run<'_> {
@@ -45,23 +43,23 @@ impl Run<'_> {
         let mut editor = Editor::new(&self.snapshot()?);
         let mut lines = Vec::new();
         match command {
-            "-ls" | "-lsr" => self.each_match(&editor, &paths, |path| {
-                list(path, command == "-lsr" || has("-R"), &mut lines)
+            "-ls" | "-lsr" => self.each_match(&editor, &paths, |entry| {
+                list(entry, command == "-lsr" || has("-R"), &mut lines)
             })?,
-            "-du" | "-dus" => self.each_match(&editor, &paths, |path| {
-                usage(path, command == "-dus" || has("-s"), &mut lines)
+            "-du" | "-dus" => self.each_match(&editor, &paths, |entry| {
+                usage(entry, command == "-dus" || has("-s"), &mut lines)
             })?,
-            "-cat" => self.each_match(&editor, &paths, |path| {
-                let bytes = fs::read(path).on_path("read", path)?;
+            "-cat" => self.each_match(&editor, &paths, |entry| {
+                let bytes = entry.location.read()?;
                 lines.extend(raw_bytes::decode(&bytes).lines().map(str::to_owned));
                 Ok(())
             })?,
-            "-test" => self.each_match(&editor, &paths, |path| {
-                let holds = (!has("-d") || path.is_dir()) && (!has("-f") || path.is_file());
+            "-test" => self.each_match(&editor, &paths, |entry| {
+                let holds = (!has("-d") || entry.is_directory) && (!has("-f") || entry.is_file);
                 if holds {
                     Ok(())
                 } else {
-                    Err(error!(WrongObjectType, "dfs -test failed for {}", path.display()))
+                    Err(error!(WrongObjectType, "dfs -test failed for {}", entry.location))
                 }
             })?,
             "-rm" | "-rmr" => {
@@ -75,12 +73,7 @@ impl Run<'_> {
                 )?;
             }
             "-mkdir" | "-touchz" => self.make(&editor, &paths, command == "-mkdir")?,
-            _ => self.transfer(
-                &mut editor,
-                &paths,
-                matches!(command, "-mv" | "-moveFromLocal"),
-                has("-f"),
-            )?,
+            _ => self.transfer(&mut editor, command, &paths, has("-f"))?,
         }
         self.state.changes = editor.finish();
         Ok(if lines.is_empty() {
@@ -90,27 +83,36 @@ impl Run<'_> {
         })
     }
 
+    fn matches(&self, editor: &Editor, pattern: &str, is_local: bool) -> Result<Vec<Entry>> {
+        let paths = self.matching_paths(editor, &self.dfs_path(editor, pattern, is_local)?)?;
+        paths.iter().map(Location::existing).collect()
+    }
+
+    fn dfs_path(&self, editor: &Editor, written: &str, is_local: bool) -> Result<Location> {
+        if is_local { Location::parse(written) } else { self.named(editor, written) }
+    }
+
     fn each_match(
         &self,
         editor: &Editor,
         patterns: &[&str],
-        mut visit: impl FnMut(&Path) -> Result<()>,
+        mut visit: impl FnMut(&Entry) -> Result<()>,
     ) -> Result<()> {
         patterns.iter().try_for_each(|pattern| {
-            self.matching_paths(editor, pattern)?.iter().try_for_each(|path| visit(path))
+            self.matches(editor, pattern, false)?.iter().try_for_each(&mut visit)
         })
     }
 
     fn make(&self, editor: &Editor, paths: &[&str], is_directory: bool) -> Result<()> {
         self.check_writer()?;
         for written in paths {
-            let path = self.source_path(editor, written)?;
-            let made = if is_directory {
-                fs::create_dir_all(&path)
-            } else {
-                File::options().create(true).append(true).open(&path).map(drop)
-            };
-            made.on_path("create", &path)?;
+            let path = self.readable(editor, self.named(editor, written)?)?;
+            if is_directory && path.has_rename()? {
+                path.make_directory()?;
+            } else if path.status()?.is_none() {
+                // On S3 a directory is there only while it holds something.
+                if is_directory { path.join(".keep") } else { path }.create_from(io::empty())?;
+            }
         }
         Ok(())
     }
@@ -125,20 +127,21 @@ impl Run<'_> {
     ) -> Result<()> {
         self.check_writer()?;
         for pattern in patterns {
-            let paths = match self.matching_paths(editor, pattern) {
+            let entries = match self.matches(editor, pattern, false) {
                 Err(error) if force && error.code() == crate::error::Code::UndefinedFile => {
                     continue;
                 }
-                paths => paths?,
+                entries => entries?,
             };
-            for path in paths {
-                self.service.boundary.resolve_location(&path)?;
-                if path.is_symlink() || !path.is_dir() {
-                    retire_file(editor, &path, disposal)?;
+            for entry in entries {
+                let path = &entry.location;
+                self.service.boundary.check_target(path)?;
+                if path.is_symlink() || !entry.is_directory {
+                    retire_file(editor, entry, disposal);
                 } else if recursive {
-                    editor.remove_directory(&path, disposal)?;
+                    editor.remove_directory(path, disposal)?;
                 } else {
-                    bail!(WrongObjectType, "{} is a directory; use dfs -rm -r", path.display());
+                    bail!(WrongObjectType, "{path} is a directory; use dfs -rm -r");
                 }
             }
         }
@@ -149,133 +152,127 @@ impl Run<'_> {
     fn transfer(
         &self,
         editor: &mut Editor,
+        command: &str,
         paths: &[&str],
-        is_move: bool,
         force: bool,
     ) -> Result<()> {
         self.check_writer()?;
         let Some((target, patterns @ [_, ..])) = paths.split_last() else {
             bail!(SyntaxError, "dfs needs a source and a target")
         };
-        let target = self.source_path(editor, target)?;
-        let sources = patterns.iter().map(|pattern| self.matching_paths(editor, pattern));
+        let is_move = matches!(command, "-mv" | "-moveFromLocal");
+        let from_local = matches!(command, "-put" | "-copyFromLocal" | "-moveFromLocal");
+        let to_local = matches!(command, "-get" | "-copyToLocal");
+        let target = self.readable(editor, self.dfs_path(editor, target, to_local)?)?;
+        let sources = patterns.iter().map(|pattern| self.matches(editor, pattern, from_local));
         let sources = sources.collect::<Result<Vec<_>>>()?.concat();
-        if sources.len() > 1 && !target.is_dir() {
-            bail!(
-                WrongObjectType,
-                "{} must be a directory, to take several files",
-                target.display()
-            );
+        let mut is_directory = target.status()?.is_some_and(|found| found.is_directory);
+        // A remote directory that was removed stays for as long as it holds older trash.
+        let is_leftover = is_directory
+            && matches!(&*sources, [only] if only.is_directory)
+            && holds_only_trash(&target)?;
+        is_directory &= !is_leftover;
+        if sources.len() > 1 && !is_directory {
+            bail!(WrongObjectType, "{target} must be a directory, to take several files");
         }
         for source in sources {
-            let target = if target.is_dir() {
-                target.join(source.file_name().unwrap_or_default())
-            } else {
-                target.clone()
-            };
-            if target.starts_with(&source) || (target.exists() && !(force && target.is_file())) {
-                bail!(
-                    DuplicateFile,
-                    "{} already exists, or is inside the source",
-                    target.display()
-                );
+            let from = &source.location;
+            let target = if is_directory { target.join(from.name()) } else { target.clone() };
+            let present = target.status()?.filter(|_| !is_leftover);
+            if target.starts_with(from)
+                || present.as_ref().is_some_and(|found| !(force && found.is_file))
+            {
+                bail!(DuplicateFile, "{target} already exists, or is inside the source");
             }
-            self.service.boundary.resolve_location(&target)?;
-            if target.exists() {
-                retire_file(editor, &target, Disposal::Trash)?;
+            self.service.boundary.check_target(&target)?;
+            if let Some(present) = present {
+                retire_file(editor, present, Disposal::Trash);
             }
-            if is_move && source.is_dir() {
-                editor.move_directory(
-                    &self.service.boundary.resolve_location(&source)?,
-                    &target,
-                    None,
-                )?;
+            if is_move && source.is_directory {
+                let from = self.writable(editor, from.clone())?;
+                editor.move_directory(&from, &target, None)?;
                 continue;
             }
-            let staging = editor.warehouse().staging(target.parent().unwrap_or(&target))?;
-            for file in files_in(&source)? {
-                let path: PathBuf =
-                    target.join(file.strip_prefix(&source).unwrap_or(&file)).components().collect();
-                let staged = if is_move { staging.link(&file)? } else { staging.copy(&file)? };
+            let staging = editor.warehouse().staging(&target.parent())?;
+            if is_move {
+                retire_file(editor, source.clone(), Disposal::Purge);
+                editor.add_moved_file(&target.parent(), target.name(), &source.into(), &staging)?;
+                continue;
+            }
+            for Entry { location: file, .. } in files_in(&source)? {
+                let path = file
+                    .strip_prefix(from)
+                    .map_or_else(|| target.clone(), |inside| target.join(inside));
                 editor.add_file(
-                    path.parent().unwrap_or(&path),
-                    path.file_name().unwrap_or_default(),
-                    &staged,
+                    &path.parent(),
+                    path.name(),
+                    &staging.copy(&file)?,
                     &staging,
                     None,
                 )?;
-            }
-            if is_move {
-                retire_file(editor, &source, Disposal::Purge)?;
             }
         }
         Ok(())
     }
 }
 
-fn retire_file(editor: &mut Editor, path: &Path, disposal: Disposal) -> Result<()> {
-    let file =
-        DataFile::new(path.to_owned(), &path.metadata().on_path("open", path)?, Default::default());
-    editor.retire(path.parent().unwrap_or(path), [file], disposal);
-    Ok(())
+fn retire_file(editor: &mut Editor, file: Entry, disposal: Disposal) {
+    editor.retire(&file.location.parent(), [file.into()], disposal);
+}
+
+fn holds_only_trash(directory: &Location) -> Result<bool> {
+    let entries = if directory.is_remote() { directory.entries()? } else { Vec::new() };
+    Ok(!entries.is_empty() && entries.iter().all(|entry| is_state_directory(entry.location.name())))
 }
 
 /// What a directory holds, in order; or a file itself.
-fn children(path: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = if path.is_dir() {
-        entries(path)?.iter().map(fs::DirEntry::path).collect()
-    } else {
-        vec![path.to_owned()]
-    };
-    paths.retain(|path| !path.ends_with(crate::warehouse::STATE_DIRECTORY));
-    paths.sort();
-    Ok(paths)
+fn children(entry: &Entry) -> Result<Vec<Entry>> {
+    if !entry.is_directory {
+        return Ok(vec![entry.clone()]);
+    }
+    let mut children = entry.location.entries()?;
+    children.retain(|child| !is_state_directory(child.location.name()));
+    Ok(children)
 }
 
-fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
+fn files_in(entry: &Entry) -> Result<Vec<Entry>> {
     let mut files = Vec::new();
-    for child in children(path)? {
-        if child.is_dir() { files.extend(files_in(&child)?) } else { files.push(child) }
+    for child in children(entry)? {
+        if child.is_directory { files.extend(files_in(&child)?) } else { files.push(child) }
     }
     Ok(files)
 }
 
-fn list(path: &Path, recursive: bool, lines: &mut Vec<String>) -> Result<()> {
-    let children = children(path)?;
-    if path.is_dir() && !recursive {
+fn list(entry: &Entry, recursive: bool, lines: &mut Vec<String>) -> Result<()> {
+    let children = children(entry)?;
+    if entry.is_directory && !recursive {
         lines.push(format!("Found {} items", children.len()));
     }
     for child in children {
-        let metadata = child.metadata().on_path("open", &child)?;
-        let mode = metadata.permissions().mode();
+        let Entry { location, mode, owners: [user, group], .. } = &child;
         let rights: String = "rwxrwxrwx"
             .char_indices()
             .map(|(at, right)| if mode & (0o400 >> at) == 0 { '-' } else { right })
             .collect();
         let (kind, copies, size) =
-            if metadata.is_dir() { ('d', '-', 0) } else { ('-', '1', metadata.len()) };
-        let changed = DateTime::from_timestamp(metadata.mtime(), 0)
+            if child.is_directory { ('d', '-', 0) } else { ('-', '1', child.size) };
+        let changed = DateTime::from_timestamp(child.modified, 0)
             .unwrap_or_default()
             .format("%Y-%m-%d %H:%M");
         lines.push(format!(
-            "{kind}{rights}   {copies} {} {} {size:>10} {changed} {}",
-            metadata.uid(),
-            metadata.gid(),
-            child.display()
+            "{kind}{rights}   {copies} {user} {group} {size:>10} {changed} {location}"
         ));
-        if recursive && metadata.is_dir() {
+        if recursive && child.is_directory {
             list(&child, true, lines)?;
         }
     }
     Ok(())
 }
 
-fn usage(path: &Path, summary: bool, lines: &mut Vec<String>) -> Result<()> {
-    for part in if summary { vec![path.to_owned()] } else { children(path)? } {
-        let sizes = files_in(&part)?
-            .into_iter()
-            .map(|file| Ok(file.metadata().on_path("open", &file)?.len()));
-        lines.push(format!("{}  {}", sizes.sum::<Result<u64>>()?, part.display()));
+fn usage(entry: &Entry, summary: bool, lines: &mut Vec<String>) -> Result<()> {
+    for part in if summary { vec![entry.clone()] } else { children(entry)? } {
+        let bytes: u64 = files_in(&part)?.iter().map(|file| file.size).sum();
+        lines.push(format!("{bytes}  {}", part.location));
     }
     Ok(())
 }

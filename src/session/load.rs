@@ -1,6 +1,5 @@
 //! LOAD DATA: files join a table as they are, or, if they must be divided, by way of their rows.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -13,7 +12,8 @@ use crate::error::{OnPath, Result};
 use crate::formats::{DataFile, Format};
 use crate::plan::{self, ScanColumn};
 use crate::sql::command::Load;
-use crate::warehouse::{Disposal, Editor, Layout, Snapshot, Staging, Table};
+use crate::storage::Location;
+use crate::warehouse::{Disposal, Editor, Layout, Snapshot, Table};
 use crate::{bail, error};
 
 impl Run<'_> {
@@ -29,9 +29,7 @@ impl Run<'_> {
 
         let mut editor = Editor::new(&environment.snapshot);
         let files = self.take_files(&mut editor, load)?;
-        let is_bucket = |file: &DataFile| {
-            is_task_output(&file.path.file_name().unwrap_or_default().to_string_lossy())
-        };
+        let is_bucket = |file: &DataFile| is_task_output(&file.path.name().to_string_lossy());
         let fits = load.read_as.is_none()
             && (target.table.bucketing.is_none() || files.iter().all(is_bucket));
         match target.static_values().filter(|_| fits) {
@@ -45,21 +43,20 @@ impl Run<'_> {
     /// Finds the files. Without LOCAL, they leave their place when the statement commits.
     fn take_files(&mut self, editor: &mut Editor, load: &Load) -> Result<Vec<DataFile>> {
         let mut all = Vec::new();
-        for path in self.matching_paths(editor, &load.path)? {
-            let metadata = path.metadata().on_path("open", &path)?;
-            let (directory, files) = if metadata.is_dir() {
-                (path.as_path(), editor.files_under(&path)?)
-            } else if metadata.is_file() {
-                (
-                    path.parent().unwrap_or(&path),
-                    vec![DataFile::new(path.clone(), &metadata, Arc::default())],
-                )
-            } else {
-                bail!(WrongObjectType, "{} is not a regular file", path.display());
+        let pattern = if load.local {
+            super::paths::local(&load.path, "LOAD DATA LOCAL")?
+        } else {
+            self.named(editor, &load.path)?
+        };
+        for path in self.matching_paths(editor, &pattern)? {
+            let (directory, files) = match path.existing()? {
+                found if found.is_directory => (found.location, editor.files_under(&path)?),
+                found if found.is_file => (path.parent(), vec![found.into()]),
+                _ => bail!(WrongObjectType, "{path} is not a regular file"),
             };
             if !load.local {
                 self.check_writer()?;
-                editor.retire(directory, files.iter().cloned(), Disposal::Purge);
+                editor.retire(&directory, files.iter().cloned(), Disposal::Purge);
             }
             all.extend(files);
         }
@@ -94,7 +91,7 @@ impl Run<'_> {
         let staging = editor.warehouse().staging(&partition.location)?;
         for file in files {
             self.check()?;
-            let name = file.path.file_name().unwrap_or_default();
+            let name = file.path.name();
             if crate::warehouse::names::is_hidden(name) {
                 return Err(error!(
                     InvalidName,
@@ -104,12 +101,18 @@ impl Run<'_> {
                 .hint("Rename it so that it does not start with a dot or an underscore."));
             }
             // A link to a file that stays would let its owner's later edits reach the table.
-            let staged = if load.local {
-                staging.copy(&file.path)?
+            if load.local {
+                editor.add_file(
+                    &partition.location,
+                    name,
+                    &staging.copy(&file.path)?,
+                    &staging,
+                    None,
+                )?;
             } else {
-                link_synced(&staging, &file.path)?
-            };
-            editor.add_file(&partition.location, name, &staged, &staging, None)?;
+                sync(file)?;
+                editor.add_moved_file(&partition.location, name, file, &staging)?;
+            }
         }
         Ok(())
     }
@@ -136,7 +139,7 @@ impl Run<'_> {
         let plan = scan_directory(
             &environment.snapshot,
             &target.table,
-            staging.path().to_owned(),
+            staging.location().clone(),
             layout,
         )?;
         self.write(
@@ -152,14 +155,13 @@ impl Run<'_> {
 }
 
 /// Another program may have written the file a moment ago.
-fn link_synced(staging: &Staging, source: &Path) -> Result<PathBuf> {
-    let staged = staging.link(source)?;
-    std::fs::File::open(&staged).and_then(|file| file.sync_all()).on_path("sync", source)?;
-    Ok(staged)
+fn sync(file: &DataFile) -> Result<()> {
+    let Some(path) = file.path.local() else { return Ok(()) };
+    std::fs::File::open(path).and_then(|file| file.sync_all()).on_path("sync", path)
 }
 
 /// A table without partitions over one directory, with the properties of `like`.
-pub(super) fn directory_table(like: &Table, location: PathBuf, layout: Layout) -> Table {
+pub(super) fn directory_table(like: &Table, location: Location, layout: Layout) -> Table {
     let Layout { columns, storage, bucketing } = layout;
     Table { partition_keys: Vec::new(), columns, storage, bucketing, location, ..like.clone() }
 }
@@ -168,7 +170,7 @@ pub(super) fn directory_table(like: &Table, location: PathBuf, layout: Layout) -
 pub(super) fn scan_directory(
     snapshot: &Arc<Snapshot>,
     like: &Table,
-    location: PathBuf,
+    location: Location,
     layout: Layout,
 ) -> Result<LogicalPlan> {
     let table = Arc::new(directory_table(like, location, Layout { bucketing: None, ..layout }));

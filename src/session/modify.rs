@@ -79,6 +79,7 @@ fn retire(editor: &mut Editor, table: &Table, touched: &BTreeSet<String>) -> Res
     for (partition, mut files) in partitions.iter().zip(editor.files(table, &partitions)?) {
         files.retain(|file| touched.contains(&file.url()));
         if !files.is_empty() {
+            editor.note_write(table, &partition.values);
             editor.retire(&partition.location, files, disposal_for(table, Disposal::Trash));
         }
     }

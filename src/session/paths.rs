@@ -1,30 +1,68 @@
-//! The paths that statements name, and who may use them.
+//! The paths and URLs that statements name, and who may use them.
 
 use std::path::{Path, PathBuf};
 
 use super::Session;
-use crate::bail;
 use crate::error::{OnPath, Result};
-use crate::warehouse::Snapshot;
+use crate::storage::{Location, default_name_node};
+use crate::warehouse::names::is_hidden;
+use crate::warehouse::{DEFAULT_DATABASE, Snapshot};
+use crate::{bail, error};
 
 impl Session {
+    /// What a statement means by `written` when it does not say LOCAL. On a Hadoop site, a path
+    /// with no scheme is on HDFS, as it is for Hive.
+    pub(super) fn named(&self, snapshot: &Snapshot, written: &str) -> Result<Location> {
+        let plain = Location::parse(written)?;
+        if Location::is_url(written) || !snapshot.warehouse().has_metastore() {
+            return Ok(plain);
+        }
+        let default = snapshot.database(DEFAULT_DATABASE)?;
+        let host = default.as_ref().and_then(|default| default.location.host());
+        let of_tables =
+            host.filter(|host| host.protocol() == "hdfs").map(|host| host.authority.clone());
+        match default_name_node().ok().or(of_tables) {
+            None => Ok(plain),
+            Some(authority) if written.starts_with('/') => {
+                Location::parse(&format!("hdfs://{authority}{written}"))
+            }
+            Some(_) => Err(error!(
+                InvalidParameterValue,
+                "{written} is on HDFS, where a path must start with /"
+            )
+            .hint("For a file on this machine, write LOCAL or file:.")),
+        }
+    }
+
     /// A file or directory to be read.
-    pub(super) fn source_path(&self, snapshot: &Snapshot, written: &str) -> Result<PathBuf> {
-        self.permit(snapshot, self.service.boundary.resolve(local_path(written)?)?)
+    pub(super) fn readable(&self, snapshot: &Snapshot, named: Location) -> Result<Location> {
+        let boundary = &self.service.boundary;
+        let Some(path) = named.local() else {
+            boundary.check_url(&named, || {
+                Ok(snapshot.claims(&named)?.iter().any(|claim| named.starts_with(&claim.location)))
+            })?;
+            return self.permit(snapshot, named);
+        };
+        self.permit(snapshot, boundary.resolve(path)?.into())
     }
 
     /// A directory for a table, a partition or a query's output, or a file to be written.
-    pub(super) fn target_path(&self, snapshot: &Snapshot, written: &str) -> Result<PathBuf> {
-        self.permit(snapshot, self.service.boundary.resolve_location(local_path(written)?)?)
+    pub(super) fn writable(&self, snapshot: &Snapshot, named: Location) -> Result<Location> {
+        self.service.boundary.check_target(&named)?;
+        self.readable(snapshot, named)
     }
 
     /// A LOCATION, which need not exist yet.
-    pub(super) fn location(&self, snapshot: &Snapshot, written: &str) -> Result<PathBuf> {
-        let path = self.target_path(snapshot, written)?;
-        if path.exists() && !path.is_dir() {
-            bail!(WrongObjectType, "{written} is a file, and a location must be a directory");
+    pub(super) fn location(&self, snapshot: &Snapshot, written: &str) -> Result<Location> {
+        self.directory(snapshot, self.named(snapshot, written)?)
+    }
+
+    pub(super) fn directory(&self, snapshot: &Snapshot, named: Location) -> Result<Location> {
+        let location = self.writable(snapshot, named.clone())?;
+        if location.status()?.is_some_and(|found| !found.is_directory) {
+            bail!(WrongObjectType, "{named} is a file, and a location must be a directory");
         }
-        Ok(path)
+        Ok(location)
     }
 
     /// The existing paths that a pattern such as `logs/*.gz` matches. One that is a link stays a
@@ -32,78 +70,96 @@ impl Session {
     pub(super) fn matching_paths(
         &self,
         snapshot: &Snapshot,
-        written: &str,
-    ) -> Result<Vec<PathBuf>> {
-        let named = local_path(written)?;
-        let literal = self.service.boundary.resolve(named)?;
-        let permit = |path: &Path| {
-            let real = self.permit(snapshot, self.service.boundary.resolve(path)?)?;
-            if !path.is_symlink() {
+        pattern: &Location,
+    ) -> Result<Vec<Location>> {
+        let matches = match pattern.local() {
+            Some(path) => self.local_matches(path)?,
+            None => remote_matches(&self.readable(snapshot, pattern.clone())?)?,
+        };
+        let permit = |found: Location| {
+            let real = self.readable(snapshot, found.clone())?;
+            if !found.is_symlink() {
                 return Ok(real);
             }
-            let link = std::path::absolute(path)?;
-            Ok(self
-                .service
-                .boundary
-                .resolve(link.parent().unwrap_or(&link))?
-                .join(link.file_name().unwrap_or_default()))
+            let link = Location::from(std::path::absolute(found.path())?);
+            Ok(self.service.boundary.resolve(link.parent().path())?.join(link.name()).into())
         };
+        if matches.is_empty() {
+            bail!(UndefinedFile, "no file matches {pattern}");
+        }
+        matches.into_iter().map(permit).collect()
+    }
+
+    fn local_matches(&self, pattern: &Path) -> Result<Vec<Location>> {
+        let literal = self.service.boundary.resolve(pattern)?;
         if literal.exists() {
-            return permit(named).map(|path| vec![path]);
+            return Ok(vec![pattern.into()]);
         }
         let Ok(matches) = glob::glob(&literal.to_string_lossy()) else {
-            bail!(InvalidParameterValue, "{written} is not a valid pattern");
+            bail!(InvalidParameterValue, "{} is not a valid pattern", pattern.display());
         };
-        let mut paths = Vec::new();
-        for found in matches {
-            let found = found.map_err(std::io::Error::from).on_path("list", &literal)?;
-            if !found.file_name().is_some_and(crate::warehouse::names::is_hidden) {
-                paths.push(permit(&found)?);
-            }
-        }
-        if paths.is_empty() {
-            bail!(UndefinedFile, "no file matches {written}");
-        }
-        Ok(paths)
+        let matches = matches.collect::<Result<Vec<PathBuf>, _>>().map_err(std::io::Error::from);
+        let matches = matches.on_path("list", &literal)?.into_iter().map(Location::from);
+        Ok(matches.filter(|found| !is_hidden(found.name())).collect())
     }
 
     /// Refuses a user who is limited to some databases the files of the others.
-    pub(super) fn permit(&self, snapshot: &Snapshot, path: PathBuf) -> Result<PathBuf> {
+    pub(super) fn permit(&self, snapshot: &Snapshot, location: Location) -> Result<Location> {
         if self.user.databases.is_some() {
             let databases = snapshot.databases()?;
-            let holders = databases.iter().filter(|database| path.starts_with(&database.location));
-            let innermost = holders.max_by_key(|database| database.location.as_os_str().len());
-            let inside = databases.iter().filter(|database| database.location.starts_with(&path));
+            let holders =
+                databases.iter().filter(|database| location.starts_with(&database.location));
+            let innermost =
+                holders.max_by_key(|database| database.location.path().as_os_str().len());
+            let inside =
+                databases.iter().filter(|database| database.location.starts_with(&location));
             inside
                 .chain(innermost)
                 .try_for_each(|database| self.user.check_read(&database.name))?;
             snapshot
-                .claims(&path)?
+                .claims(&location)?
                 .iter()
                 .try_for_each(|claim| self.user.check_read(&claim.table.database))?;
         }
-        Ok(path)
+        Ok(location)
     }
 }
 
-/// The path of a plain name or of a `file:` URI.
-fn local_path(written: &str) -> Result<&Path> {
-    let is_scheme = |scheme: &str| {
-        !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
-    };
-    let path = match written.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) {
-        None => written,
-        Some((scheme @ ("file" | "pfile"), _)) => {
-            let rest = &written[scheme.len() + 1..];
-            rest.strip_prefix("//localhost").or(rest.strip_prefix("//")).unwrap_or(rest)
-        }
-        Some((scheme, _)) => bail!(
+/// For a `statement` that takes only files on this machine.
+pub(super) fn local(written: &str, statement: &str) -> Result<Location> {
+    let location = Location::parse(written)?;
+    if location.is_remote() {
+        bail!(
             FeatureNotSupported,
-            "{scheme}:// locations are not supported; skep reads local files"
-        ),
-    };
-    if path.is_empty() || path.contains('\0') {
-        bail!(InvalidParameterValue, "a path cannot be empty or hold a NUL character");
+            "{statement} takes only files on this machine, and not {location}"
+        );
     }
-    Ok(Path::new(path))
+    Ok(location)
+}
+
+fn remote_matches(pattern: &Location) -> Result<Vec<Location>> {
+    if pattern.status()?.is_some() {
+        return Ok(vec![pattern.clone()]);
+    }
+    let name = pattern.name().to_string_lossy();
+    let Ok(wanted) = glob::Pattern::new(&name) else {
+        bail!(InvalidParameterValue, "{pattern} is not a valid pattern");
+    };
+    let is_pattern = |text: &str| text.contains(['*', '?', '[']);
+    let above = pattern.parent();
+    let directories = if is_pattern(&above.path().to_string_lossy()) {
+        remote_matches(&above)?
+    } else {
+        is_pattern(&name).then_some(above).into_iter().collect()
+    };
+    let mut matches = Vec::new();
+    for directory in directories {
+        if directory.status()?.is_some_and(|found| found.is_directory) {
+            let inside = directory.entries()?.into_iter().map(|entry| entry.location);
+            matches.extend(inside.filter(|each| {
+                !is_hidden(each.name()) && wanted.matches(&each.name().to_string_lossy())
+            }));
+        }
+    }
+    Ok(matches)
 }

@@ -58,7 +58,7 @@ impl Run<'_> {
         let mut settings = Arc::clone(&self.state.settings);
         if let Some(directory) = &self.resources.directory {
             Arc::<Settings>::make_mut(&mut settings)
-                .set(TRANSFORM_DIRECTORY, &directory.path().to_string_lossy());
+                .set(TRANSFORM_DIRECTORY, &directory.location().path().to_string_lossy());
         }
         self.service.engine.plan(plan, &settings)
     }

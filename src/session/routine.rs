@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Session;
+use super::paths::local;
 use super::run::Run;
 use crate::bind::{self, Macro, Routines};
 use crate::error::{OnPath, Result};
@@ -29,7 +30,10 @@ impl Session {
     /// The session's routines, and the permanent functions of every database.
     pub(super) fn routines_at(&self, snapshot: &Snapshot) -> Result<Arc<Routines>> {
         let mut routines = Arc::clone(&self.routines);
-        for database in snapshot.databases()? {
+        // A metastore holds none of skep's functions, and would be asked for each database.
+        let databases =
+            if snapshot.warehouse().has_metastore() { Vec::new() } else { snapshot.databases()? };
+        for database in databases {
             for (property, class) in &database.properties {
                 let Some(name) = property.strip_prefix(FUNCTION_PROPERTY) else { continue };
                 if let Ok(builtin) = builtin_for(name, class) {
@@ -95,7 +99,9 @@ impl Run<'_> {
                 let snapshot = self.snapshot()?;
                 let added = paths
                     .iter()
-                    .map(|path| self.source_path(&snapshot, path))
+                    .map(|path| {
+                        Ok(self.readable(&snapshot, local(path, "ADD FILE")?)?.path().to_owned())
+                    })
                     .collect::<Result<Vec<_>>>()?;
                 let mut files = self.resources.files.clone();
                 files.retain(|file| added.iter().all(|new| new.file_name() != file.file_name()));
@@ -115,10 +121,10 @@ impl Run<'_> {
 
     /// Links the files into a directory, as Hadoop does for its tasks.
     fn provide_files(&mut self, files: Vec<PathBuf>) -> Result<()> {
-        let directory = self.service.warehouse.staging(self.service.warehouse.root())?;
+        let directory = self.service.warehouse.scratch()?;
         for file in &files {
             file.metadata().on_path("open", file)?;
-            let link = directory.path().join(file.file_name().unwrap_or_default());
+            let link = directory.location().path().join(file.file_name().unwrap_or_default());
             std::os::unix::fs::symlink(file, &link).on_path("link", file)?;
         }
         self.resources.directory = (!files.is_empty()).then_some(directory);

@@ -305,6 +305,7 @@ fn progress_line(progress: &Progress) -> String {
 fn may_hold_secret(text: &str) -> bool {
     let start = text.chars().take(LOGGED_CHARACTERS).collect::<String>().to_lowercase();
     ["password", "passwd", "secret", "identified", "token"].iter().any(|word| start.contains(word))
+        || crate::storage::spells_credentials(text)
 }
 
 /// The start of a statement; of one that may hold a secret, only its first word.

@@ -83,10 +83,13 @@ pub fn process_variable(space: &str, name: &str) -> Option<String> {
 
 /// The byte of `text` that an error points at.
 pub fn offset_of(text: &str, error: &Error) -> Option<usize> {
-    let Location { line, column } = error.location()?;
+    error.location().map(|Location { line, column }| offset_at(text, line, column))
+}
+
+pub(super) fn offset_at(text: &str, line: u64, column: u64) -> usize {
     let start: usize = text.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
     let within = text[start..].char_indices().nth((column as usize).saturating_sub(1));
-    Some(within.map_or(text.len(), |(at, _)| start + at))
+    within.map_or(text.len(), |(at, _)| start + at)
 }
 
 /// Counts from 1.

@@ -31,6 +31,8 @@ pub fn query_runtime(threads: usize) -> Result<Runtime> {
 
 pub struct ServiceOptions {
     pub warehouse: PathBuf,
+    /// The address of a Hive Metastore, to take the place of the embedded catalog.
+    pub metastore: Option<String>,
     pub threads: usize,
     pub memory_limit: usize,
     pub cluster: Option<Arc<Cluster>>,
@@ -46,6 +48,7 @@ pub enum Caller {
     Script,
     Connections {
         allow_local_files: Vec<PathBuf>,
+        allow_urls: Vec<String>,
         allow_transform: bool,
     },
 }
@@ -78,28 +81,38 @@ pub struct Service {
 
 impl Service {
     pub fn start(options: ServiceOptions) -> Result<Arc<Self>> {
-        let ServiceOptions { warehouse, threads, memory_limit, cluster, caller, mut settings } =
-            options;
-        let warehouse = Warehouse::open(&warehouse)?;
+        let ServiceOptions {
+            warehouse,
+            metastore,
+            threads,
+            memory_limit,
+            cluster,
+            caller,
+            mut settings,
+        } = options;
+        let warehouse = Warehouse::open_on(&warehouse, metastore.as_deref())?;
         let boundary = match &caller {
             Caller::Script => Boundary::open(&warehouse),
-            Caller::Connections { allow_local_files, .. } => {
-                Boundary::confined(&warehouse, allow_local_files)?
+            Caller::Connections { allow_local_files, allow_urls, .. } => {
+                Boundary::confined(&warehouse, allow_local_files, allow_urls)?
             }
         };
         if settings.get("timezone").is_none() {
             settings.assign("timezone", local_zone().name())?;
         }
-        settings.set("hive.metastore.warehouse.dir", &warehouse.root().to_string_lossy());
-        let spills = warehouse.staging(warehouse.root())?;
+        let boundary = Arc::new(boundary);
+        let home =
+            warehouse.snapshot(Arc::default(), Arc::clone(&boundary))?.home_of_databases()?;
+        settings.set("hive.metastore.warehouse.dir", &home.to_string());
+        let spills = warehouse.scratch()?;
         Ok(Arc::new(Self {
             users: UserStore::new(warehouse.state_directory()),
             registry: Arc::default(),
             metrics: Metrics::default(),
             caller,
             settings,
-            boundary: Arc::new(boundary),
-            engine: Engine::new(threads, memory_limit, spills.path().to_owned())?
+            boundary,
+            engine: Engine::new(threads, memory_limit, spills.location().path().to_owned())?
                 .coordinating(cluster),
             workers: query_runtime(threads)?,
             admission: Admission::new(memory_limit, threads),

@@ -82,6 +82,13 @@ impl Session {
 
     pub(super) fn snapshot(&mut self) -> Result<Snapshot> {
         let changes = Arc::clone(&self.state.changes);
+        if self.isolation() == "serializable"
+            && self.service.warehouse.has_metastore()
+            && self.transaction.is_some()
+        {
+            return Err(error!(FeatureNotSupported, "SERIALIZABLE is not supported with a metastore, where skep cannot see Hive's commits")
+                .hint("Use REPEATABLE READ."));
+        }
         let repeats_reads = matches!(self.isolation(), "repeatable read" | "serializable");
         if let Some(Transaction { snapshot: Some(first), .. }) = &self.transaction {
             return Ok(first.with_changes(changes));
@@ -121,8 +128,8 @@ impl Session {
 
     /// Anyone may write a temporary table whose files are the session's own.
     pub(super) fn check_write(&self, table: &Table) -> Result<()> {
-        let is_private =
-            table.temporary && table.location.starts_with(self.service.warehouse.state_directory());
+        let is_private = table.temporary
+            && table.location.starts_with(&self.service.warehouse.state_directory().into());
         if is_private { Ok(()) } else { self.check_write_in(&table.database) }
     }
 

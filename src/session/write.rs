@@ -1,7 +1,7 @@
 //! INSERT: rows go to a staging directory, and their files join the transaction.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -16,6 +16,7 @@ use crate::exec::WrittenFile;
 use crate::formats::{Format, Storage};
 use crate::plan::WriteSpec;
 use crate::sql::ast::Insert;
+use crate::storage::Location;
 use crate::types::Column;
 use crate::warehouse::{
     DEFAULT_PARTITION, Disposal, Editor, Layout, Partition, PartitionValues, Snapshot, Staging,
@@ -33,7 +34,7 @@ pub(super) struct Write {
 #[derive(Clone)]
 pub(super) enum Destination {
     Table(TableDestination),
-    Directory { path: PathBuf, columns: Vec<Column>, storage: Storage },
+    Directory { path: Location, columns: Vec<Column>, storage: Storage },
 }
 
 #[derive(Clone, PartialEq)]
@@ -129,9 +130,14 @@ impl Run<'_> {
                     }
                     Destination::Table(destination)
                 }
-                Target::Directory { path, storage, .. } => {
+                Target::Directory { local, path, storage } => {
                     self.check_writer()?;
-                    let path = self.location(snapshot, &path)?;
+                    let named = if local {
+                        super::paths::local(&path, "LOCAL")?
+                    } else {
+                        self.named(snapshot, &path)?
+                    };
+                    let path = self.directory(snapshot, named)?;
                     check_output_directory(snapshot, &path)?;
                     Destination::Directory { path, columns, storage }
                 }
@@ -167,7 +173,9 @@ impl Run<'_> {
         }
         let mut added = Vec::new();
         for (write, directory, files) in placements {
-            let is_beside = directory.starts_with(write.destination.home());
+            let home = write.destination.home();
+            let is_beside = directory.starts_with(home)
+                || (home.is_remote() && directory.host() == home.host());
             // A partition with a location of its own may be on another file system.
             let staging = if is_beside {
                 Arc::clone(&write.staging)
@@ -176,12 +184,12 @@ impl Run<'_> {
             };
             for mut file in files {
                 if !is_beside {
-                    file.path = staging.link(file.path.path())?.into();
+                    file.path = staging.link(&file.path)?;
                 }
                 editor.add_file(
                     &directory,
                     file.name.as_ref(),
-                    file.path.path(),
+                    &file.path,
                     &staging,
                     Some(&write.layout),
                 )?;
@@ -216,13 +224,13 @@ impl Run<'_> {
                         storage: storage.clone(),
                         bucketing: None,
                     };
-                    (path.display().to_string(), layout, BTreeMap::new(), Vec::new())
+                    (path.to_string(), layout, BTreeMap::new(), Vec::new())
                 }
             };
             let staging = snapshot.warehouse().staging(destination.home())?;
             let Layout { columns, storage, bucketing } = layout.clone();
             let (directory, keep_empty) =
-                (staging.path().into(), overwrite && dynamic_keys.is_empty());
+                (staging.location().clone(), overwrite && dynamic_keys.is_empty());
             branches.push((
                 plan,
                 WriteSpec {
@@ -280,7 +288,7 @@ impl Run<'_> {
         editor: &mut Editor,
         write: &Staged,
         values: &[Option<String>],
-    ) -> Result<PathBuf> {
+    ) -> Result<Location> {
         match &write.destination {
             Destination::Directory { path, .. } => {
                 editor.clear(path, Disposal::Trash).map(|()| path.clone())
@@ -351,7 +359,7 @@ impl Run<'_> {
 }
 
 impl Destination {
-    fn home(&self) -> &Path {
+    fn home(&self) -> &Location {
         match self {
             Self::Table(target) => &target.table.location,
             Self::Directory { path, .. } => path,
@@ -379,12 +387,11 @@ pub(super) fn layout_for(
 }
 
 /// Hive would delete whatever the directory holds, be it someone's home.
-fn check_output_directory(snapshot: &Snapshot, path: &Path) -> Result<()> {
+fn check_output_directory(snapshot: &Snapshot, path: &Location) -> Result<()> {
     let refuse = |reason: String| {
         let error = error!(
             ObjectNotInPrerequisiteState,
-            "INSERT OVERWRITE DIRECTORY will not replace {}: {reason}",
-            path.display()
+            "INSERT OVERWRITE DIRECTORY will not replace {}: {reason}", path
         );
         Err(error.hint(
             "Choose a directory that is new, empty, or holds only the output of an earlier query.",
@@ -398,10 +405,10 @@ fn check_output_directory(snapshot: &Snapshot, path: &Path) -> Result<()> {
     }) {
         return refuse(format!("it holds the data of table {}", claim.table.qualified_name()));
     }
-    for entry in crate::warehouse::entries(path)? {
-        let name = entry.file_name();
-        let is_output = is_task_output(&name.to_string_lossy()) && entry.path().is_file();
-        if !is_output && !crate::warehouse::names::is_hidden(&name) {
+    for entry in path.entries()? {
+        let name = entry.location.name();
+        let is_output = is_task_output(&name.to_string_lossy()) && entry.is_file;
+        if !is_output && !crate::warehouse::names::is_hidden(name) {
             return refuse(format!("it holds {}, which is not query output", name.display()));
         }
     }

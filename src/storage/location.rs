@@ -51,7 +51,7 @@ impl Location {
             let path = rest.strip_prefix("//localhost").or(rest.strip_prefix("//"));
             return Self::of_path(path.unwrap_or(rest));
         }
-        if super::without_secrets(written) != written {
+        if spells_credentials(written) {
             return Err(error!(InvalidParameterValue, "a URL cannot hold a user or a password")
                 .hint("Give skep its credentials in the environment."));
         }
@@ -124,9 +124,25 @@ impl Location {
         self.host.is_some()
     }
 
+    /// Refuses a URL of a kind of store that skep lacks.
+    pub fn check_scheme(&self) -> Result<()> {
+        match self.host().map(Host::protocol) {
+            None | Some("hdfs" | "s3") => Ok(()),
+            Some(scheme) => bail!(
+                FeatureNotSupported,
+                "skep cannot reach {self}: it has hdfs://, s3:// and local files, and no {scheme}://"
+            ),
+        }
+    }
+
     /// With `file://` in front of a local path.
     pub fn url(&self) -> String {
         if self.is_remote() { self.to_string() } else { format!("file://{self}") }
+    }
+
+    /// As Hadoop prints it.
+    pub fn hadoop_url(&self) -> String {
+        if self.is_remote() { self.to_string() } else { format!("file:{self}") }
     }
 
     /// Another path on the same store.
@@ -166,9 +182,30 @@ impl Location {
         self.host == directory.host && self.path.starts_with(&directory.path)
     }
 
+    /// Whether either holds the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.starts_with(other) || other.starts_with(self)
+    }
+
     pub fn strip_prefix(&self, directory: &Self) -> Option<&Path> {
         self.path.strip_prefix(&directory.path).ok().filter(|_| self.host == directory.host)
     }
+}
+
+/// Whether text holds a URL with a user or password, or a setting of a key to S3.
+pub fn spells_credentials(text: &str) -> bool {
+    let has_user = |(at, _): (usize, &str)| {
+        let url = text[at + 3..].split([' ', '\'', '"']).next().unwrap_or_default();
+        let Some((user, _)) = url.split_once('@') else { return false };
+        let scheme = text[..at].rsplit(|character: char| !character.is_alphanumeric()).next();
+        let scheme = scheme.unwrap_or_default().to_ascii_lowercase();
+        let (authority, is_whole) =
+            user.split_once('/').map_or((user, true), |(start, _)| (start, false));
+        // An S3 secret may hold slashes, and a bucket has no port. Azure has `container@account`.
+        (is_whole && (scheme == "hdfs" || scheme.starts_with("s3")))
+            || (authority.contains(':') && (is_whole || scheme.starts_with("s3")))
+    };
+    text.match_indices("://").any(has_user) || (text.contains("fs.s3") && text.contains(".key"))
 }
 
 /// Splits at the colon of `scheme:/`.

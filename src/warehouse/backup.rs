@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::catalog::execute;
+use super::ledger::execute;
 use super::listing::Purpose;
 use super::{Boundary, CommitLock, STATE_DIRECTORY, Warehouse, if_present};
 use crate::error::{OnPath, Result};
@@ -37,19 +37,19 @@ impl Warehouse {
         let snapshot = {
             let lock = CommitLock::take(&self.state)?;
             self.recover(&lock)?;
-            execute(&*self.catalog.writer(&lock)?, "VACUUM INTO ?1", [name])?;
+            execute(&*self.ledger.writer(&lock)?, "VACUUM INTO ?1", [name])?;
             self.snapshot(Arc::default(), boundary)?
         };
         let forget = "PRAGMA journal_mode = WAL; DELETE FROM moves; DELETE FROM bins; DELETE FROM outposts; DELETE FROM bucket_files";
         rusqlite::Connection::open(&catalog)?.execute_batch(forget)?;
 
-        let files = snapshot.list_one(&self.root, Purpose::Remove)?;
-        let mut unsynced = super::journal::Unsynced::default();
+        let files = snapshot.list_one(&self.root.as_path().into(), Purpose::Remove)?;
+        let mut unsynced = super::unsynced::Unsynced::default();
         for (path, file) in &files {
-            let copy = target.join(self.catalog.relative(path));
+            let copy = target.join(self.ledger.relative(path).path());
             unsynced.create(copy.parent().unwrap_or(&target))?;
             unsynced.note_parent(&copy);
-            if let Ok(link) = fs::read_link(path) {
+            if let Ok(link) = fs::read_link(path.path()) {
                 std::os::unix::fs::symlink(link, &copy).on_path("create", &copy)?;
                 continue;
             }

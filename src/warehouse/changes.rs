@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fmt;
 use std::ops::Bound;
-use std::path::{Path, PathBuf};
+
 use std::sync::Arc;
 
-use super::lease::Pin;
+use super::catalog::Moment;
 use super::table::TableKey;
 use super::{Database, Partition, Staging, Table, TableId, Version};
+use crate::error;
+use crate::error::Error;
 use crate::formats::DataFile;
+use crate::storage::Location;
 
 /// Catalog edits, staged files and retired files. In the maps, `None` is a drop.
 ///
@@ -19,19 +23,23 @@ pub struct Changes {
     pub(super) databases: BTreeMap<String, Option<Arc<Database>>>,
     pub(super) tables: BTreeMap<TableKey, Option<Arc<Table>>>,
     pub(super) partitions: BTreeMap<TableId, BTreeMap<String, PartitionEdit>>,
+    /// The table of each entry in `partitions` and `written`, as it was at the first.
+    pub(super) owners: BTreeMap<TableId, Arc<Table>>,
     pub(super) dropped_tables: BTreeSet<TableId>,
     /// These outlast the transaction, with the directory that holds each one's files.
     pub(super) temporary: BTreeMap<TableKey, (Arc<Table>, Arc<Staging>)>,
     /// Staged files by the directory that they will go to.
-    pub(super) arrivals: BTreeMap<PathBuf, Vec<Arrival>>,
-    pub(super) departures: BTreeMap<PathBuf, Departure>,
-    pub(super) new_directories: BTreeSet<PathBuf>,
+    pub(super) arrivals: BTreeMap<Location, Vec<Arrival>>,
+    pub(super) departures: BTreeMap<Location, Departure>,
+    pub(super) new_directories: BTreeSet<Location>,
     /// Trees whose empty directories are removed, each with the ancestor that must stay.
-    pub(super) emptied: BTreeMap<PathBuf, PathBuf>,
-    /// What must be unchanged at commit, and since which version.
-    pub(super) premises: BTreeMap<Premise, Version>,
-    /// Keeps the history that the premises are checked against.
-    pub(super) oldest: Option<Arc<Pin>>,
+    pub(super) emptied: BTreeMap<Location, Location>,
+    /// The partitions whose files change, by name, so that a metastore can forget their statistics.
+    pub(super) written: BTreeMap<TableId, BTreeSet<String>>,
+    /// What must be unchanged at commit, and since when.
+    pub(super) premises: BTreeMap<Premise, Arc<Moment>>,
+    /// The staging of remote files that were added and then retired: a move may add them again.
+    pub(super) held: Vec<Arc<Staging>>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,15 +56,16 @@ pub(super) struct Arrival {
     /// The name that it takes, or `name_copy_N` if that is taken at commit.
     pub name: OsString,
     pub bucket_signature: Option<String>,
-    pub _staging: Arc<Staging>,
+    /// A remote file that moves is not staged: it goes by way of its departure.
+    pub staging: Option<Arc<Staging>>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Departure {
     pub file: DataFile,
     pub disposal: Disposal,
-    /// The directory that was emptied, which has room for a bin if it is on another file system.
-    pub area: Arc<Path>,
+    /// The directory that was emptied, which has room for a bin if `.skep/` is out of reach.
+    pub area: Arc<Location>,
 }
 
 /// What becomes of a file that is dropped or overwritten.
@@ -78,11 +87,33 @@ pub(super) enum Premise {
     PartitionsOf(TableId, String),
     Partition(TableId, String),
     /// Others may append to the directory, but not overwrite it.
-    NotOverwritten(PathBuf),
+    NotOverwritten(Location),
     /// No file came to or left the directory.
-    Untouched(PathBuf),
+    Untouched(Location),
     /// Nothing at all was committed.
     Everything,
+}
+
+impl fmt::Display for Premise {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Database(name) | Self::TablesOf(name) => write!(f, "database {name}"),
+            Self::Table((database, name)) | Self::Shape((database, name)) => {
+                write!(f, "table {database}.{name}")
+            }
+            Self::PartitionsOf(_, table) => write!(f, "the partitions of {table}"),
+            Self::Partition(_, name) => write!(f, "partition {name}"),
+            Self::NotOverwritten(directory) | Self::Untouched(directory) => {
+                write!(f, "the data in {directory}")
+            }
+            Self::Everything => f.write_str("the warehouse"),
+        }
+    }
+}
+
+pub(super) fn conflict(subject: impl fmt::Display) -> Error {
+    error!(SerializationFailure, "another transaction changed {subject} first")
+        .hint("Nothing was written. Run the transaction again.")
 }
 
 impl PartitionEdit {
@@ -98,6 +129,21 @@ impl Changes {
     /// Whether a commit would leave the warehouse as it is.
     pub fn is_empty(&self) -> bool {
         self.premises.is_empty() && self.arrivals.is_empty() && self.departures.is_empty()
+    }
+
+    /// The premises that date from before `latest`, each with its version.
+    pub(super) fn premises_before(
+        &self,
+        latest: Version,
+    ) -> impl Iterator<Item = (&Premise, Version)> {
+        let premises = self.premises.iter().map(|(premise, moment)| (premise, moment.pin.version));
+        premises.filter(move |(_, since)| *since < latest)
+    }
+
+    pub(super) fn names_a_url(&self) -> bool {
+        let mut all =
+            self.new_directories.iter().chain(self.arrivals.keys()).chain(self.departures.keys());
+        all.any(Location::is_remote)
     }
 
     pub(super) fn is_temporary(&self, id: TableId) -> bool {
@@ -117,9 +163,9 @@ impl Changes {
 
 /// The entries for `directory` and the paths inside it.
 pub(super) fn under<'a, T>(
-    map: &'a BTreeMap<PathBuf, T>,
-    directory: &'a Path,
-) -> impl Iterator<Item = (&'a PathBuf, &'a T)> {
-    let from = map.range::<Path, _>((Bound::Included(directory), Bound::Unbounded));
+    map: &'a BTreeMap<Location, T>,
+    directory: &'a Location,
+) -> impl Iterator<Item = (&'a Location, &'a T)> {
+    let from = map.range::<Location, _>((Bound::Included(directory), Bound::Unbounded));
     from.take_while(move |(path, _)| path.starts_with(directory))
 }

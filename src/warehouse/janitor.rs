@@ -1,6 +1,7 @@
 //! Clean-up, away from any statement's reply: old history, the trash, and what dead processes left.
 
 use std::fs;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
@@ -10,10 +11,13 @@ use std::time::Duration;
 use chrono::Utc;
 use rusqlite::params;
 
-use super::catalog::{execute, exists, rows};
-use super::lease::Lease;
+use super::boundary::is_state_directory;
+use super::lease::{Census, Lease};
+use super::ledger::{execute, exists, rows};
+use super::staging::NOTES;
 use super::{CommitLock, Version, Warehouse, entries, if_present};
-use crate::error::{OnPath, Result};
+use crate::error::{Code, OnPath, Result};
+use crate::storage::Location;
 
 /// How often the janitor looks when no commit wakes it.
 const ROUND: Duration = Duration::from_secs(5);
@@ -95,7 +99,7 @@ impl Warehouse {
     pub fn set_trash_policy(&self, policy: TrashPolicy) -> Result<()> {
         let (seconds, bytes) = policy.stored();
         let sql = "UPDATE state SET trash_seconds = ?1, trash_bytes = ?2 WHERE trash_seconds <> ?1 OR trash_bytes <> ?2";
-        execute(&*self.catalog.writer(&CommitLock::take(&self.state)?)?, sql, [seconds, bytes])
+        execute(&*self.ledger.writer(&CommitLock::take(&self.state)?)?, sql, [seconds, bytes])
             .map(drop)
     }
 
@@ -104,32 +108,37 @@ impl Warehouse {
         if self.has_unfinished_commit()? {
             self.recover(&CommitLock::take(&self.state)?)?;
         }
-        // Both come before the census: a process that it misses starts at a later version, and
-        // has no directory in this list.
-        let latest = self.catalog.version()?;
+        // These come before the census: a process that it misses starts at a later version, and
+        // has nothing in these lists.
+        let latest = self.ledger.version()?;
         let work = self.work_directories()?;
+        let notes = entries(&self.state.join(NOTES))?;
         let census = Lease::census(&self.state)?;
         for entry in work.iter().filter(|entry| !census.ids.contains(&entry.file_name())) {
-            remove_tree(&entry.path())?;
+            Location::from(entry.path()).remove_tree()?;
         }
         let horizon = latest.min(census.oldest_read);
         self.forget_history(horizon)?;
-        self.remove_bins(self.spent_bins(horizon)?)
+        let mut outcome = self.remove_bins(self.spent_bins(horizon)?);
+        for note in notes.iter().filter(|note| is_spent(note, &census)) {
+            outcome = outcome.and(remove_remote_staging(&note.path()));
+        }
+        outcome
     }
 
     /// One that cannot be removed stays on the books, and holds up no other.
-    fn remove_bins(&self, mut bins: Vec<PathBuf>) -> Result<()> {
+    fn remove_bins(&self, mut bins: Vec<Location>) -> Result<()> {
         let mut outcome = Ok(());
-        bins.retain(|bin| remove_tree(bin).map_err(|error| outcome = Err(error)).is_ok());
+        bins.retain(|bin| bin.remove_tree().map_err(|error| outcome = Err(error)).is_ok());
         if !bins.is_empty() {
             let lock = CommitLock::take(&self.state)?;
-            let mut writer = self.catalog.writer(&lock)?;
+            let mut writer = self.ledger.writer(&lock)?;
             let transaction = writer.transaction()?;
             for bin in &bins {
                 execute(
                     &transaction,
                     "DELETE FROM bins WHERE directory = ?1",
-                    [self.catalog.stored(bin)],
+                    [self.ledger.stored(bin)],
                 )?;
             }
             transaction.commit()?;
@@ -139,25 +148,24 @@ impl Warehouse {
 
     fn work_directories(&self) -> Result<Vec<fs::DirEntry>> {
         let sql = "SELECT directory FROM outposts";
-        let outposts =
-            rows(&self.catalog.reader(), sql, [], |row| Ok(self.catalog.path_at(row, 0)?))?;
+        let outposts = rows(&self.ledger.reader(), sql, [], |row| self.ledger.location_at(row, 0))?;
         let mut found = entries(&self.state.join("work"))?;
         for outpost in outposts {
             // An outpost's file system may be unmounted, or closed to this user.
-            found.extend(entries(&outpost.join("work")).unwrap_or_default());
+            found.extend(entries(&outpost.path().join("work")).unwrap_or_default());
         }
         Ok(found)
     }
 
     /// Deletes what only versions before `horizon` could see.
     fn forget_history(&self, horizon: Version) -> Result<()> {
-        let sql = "SELECT 1 FROM moves WHERE version <= ?1 UNION ALL SELECT 1 FROM overwrites WHERE version <= ?1
-            UNION ALL SELECT 1 FROM tables WHERE until <= ?1 UNION ALL SELECT 1 FROM partitions WHERE until <= ?1";
-        if !exists(&self.catalog.reader(), sql, [horizon])? {
+        let sql = "SELECT 1 FROM moves WHERE version <= ?1 UNION ALL SELECT 1 FROM overwrites WHERE version <= ?1";
+        let has_moves = exists(&self.ledger.reader(), sql, [horizon])?;
+        if !has_moves && !self.catalog.has_history(horizon)? {
             return Ok(());
         }
         let lock = CommitLock::take(&self.state)?;
-        let mut writer = self.catalog.writer(&lock)?;
+        let mut writer = self.ledger.writer(&lock)?;
         let transaction = writer.transaction()?;
         let sql = "SELECT identity FROM moves GROUP BY identity HAVING max(version) <= ?1";
         for identity in rows(&transaction, sql, [horizon], |row| Ok(row.get::<_, String>(0)?))? {
@@ -166,21 +174,12 @@ impl Warehouse {
         }
         execute(&transaction, "DELETE FROM moves WHERE version <= ?1", [horizon])?;
         execute(&transaction, "DELETE FROM overwrites WHERE version <= ?1", [horizon])?;
-        execute(&transaction, "DELETE FROM databases WHERE until <= ?1", [horizon])?;
-        execute(&transaction, "DELETE FROM partitions WHERE until <= ?1", [horizon])?;
-        if execute(&transaction, "DELETE FROM tables WHERE until <= ?1", [horizon])? > 0 {
-            execute(
-                &transaction,
-                "DELETE FROM partition_stamps WHERE table_id NOT IN (SELECT id FROM tables)",
-                [],
-            )?;
-            self.catalog.forget();
-        }
+        self.catalog.forget_history(&transaction, horizon)?;
         Ok(transaction.commit()?)
     }
 
     /// The bins that no query reads and that are purged, too old, or over the cap.
-    fn spent_bins(&self, horizon: Version) -> Result<Vec<PathBuf>> {
+    fn spent_bins(&self, horizon: Version) -> Result<Vec<Location>> {
         let sql = "SELECT directory FROM state, (
                 SELECT *, sum(iif(purged, 0, bytes)) OVER newest_first AS total,
                     sum(NOT purged) OVER newest_first AS rank
@@ -189,10 +188,26 @@ impl Warehouse {
             WHERE bin.version <= ?1
                 AND (purged OR ?2 - created >= trash_seconds OR (total > trash_bytes AND rank > 1))";
         let parameters = params![horizon, Utc::now().timestamp()];
-        rows(&*self.catalog.scanner()?, sql, parameters, |row| Ok(self.catalog.path_at(row, 0)?))
+        rows(&*self.ledger.scanner()?, sql, parameters, |row| self.ledger.location_at(row, 0))
     }
 }
 
-fn remove_tree(path: &Path) -> Result<()> {
-    if_present(fs::remove_dir_all(path)).on_path("remove", path).map(drop)
+fn is_spent(note: &fs::DirEntry, census: &Census) -> bool {
+    let name = PathBuf::from(note.file_name());
+    !name.file_stem().is_some_and(|lease| census.ids.contains(lease))
+}
+
+fn remove_remote_staging(note: &Path) -> Result<()> {
+    let Some(bytes) = if_present(fs::read(note)).on_path("read", note)? else { return Ok(()) };
+    // A crash may have cut the note short, and then the directory was never made.
+    let named = Location::from_bytes(&bytes)
+        .ok()
+        .filter(|staging| staging.is_remote() && is_state_directory(staging.name()));
+    match named.map(|staging| staging.remove_tree()) {
+        // A statement that was refused there has left nothing.
+        Some(Err(error)) if !matches!(error.code(), Code::UndefinedFile | Code::InvalidName) => {
+            Err(error)
+        }
+        _ => if_present(fs::remove_file(note)).on_path("remove", note).map(drop),
+    }
 }

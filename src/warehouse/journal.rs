@@ -1,137 +1,203 @@
-//! File moves: planning them, recording them, making them, and undoing them after a failure.
+//! File moves: planning them, recording them, and making them.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::ErrorKind::{AlreadyExists, InvalidFilename, NotADirectory};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::io::ErrorKind::AlreadyExists;
+use std::path::Path;
 use std::sync::Arc;
 
 use chrono::Utc;
-use rusqlite::params;
+use rusqlite::{Connection, params};
 
-use super::catalog::{execute, exists, rows};
-use super::changes::Departure;
-use super::names::copy_name;
-use super::{Changes, CommitLock, Disposal, Version, Warehouse, entries, if_present};
+use super::changes::{Arrival, Departure};
+use super::ledger::{execute, rows};
+use super::names::{above_partitions, copy_name};
+use super::unsynced::Unsynced;
+use super::{Changes, Disposal, Version, Warehouse, entries};
 use crate::error::{OnPath, Result};
 use crate::formats::DataFile;
+use crate::storage::bins::{self, Onward};
+use crate::storage::{Location, in_parallel};
 
 /// A file leaves `path` for `bin`, or, without a bin, arrives at `path`.
 #[derive(Debug)]
 pub struct Move {
-    pub path: PathBuf,
-    pub bin: Option<PathBuf>,
+    pub path: Location,
+    pub bin: Option<Location>,
     pub identity: String,
     pub size: u64,
 }
 
 /// What one commit will do to the directories.
 #[derive(Default)]
-pub struct Swap {
-    departures: Vec<Move>,
-    /// Each with its staged file.
-    arrivals: Vec<(PathBuf, Move)>,
-    /// The bytes that go to each bin.
-    bins: BTreeMap<(PathBuf, Disposal), u64>,
+pub struct Swap<'a> {
+    pub version: Version,
+    /// Each file, and its place in a bin.
+    departures: Vec<(&'a DataFile, Location)>,
+    arrivals: Vec<Placement<'a>>,
+    bins: BTreeMap<Location, Bin>,
+}
+
+struct Placement<'a> {
+    arrival: &'a Arrival,
+    /// The staged file or, for a remote file that is only moving, its place in a bin.
+    from: Location,
+    to: Location,
+    /// Whether this takes the file out of a bin, where an undo must put it back.
+    empties_bin: bool,
+}
+
+#[derive(Default)]
+struct Bin {
+    is_purged: bool,
+    bytes: u64,
+    onward: Onward,
+}
+
+impl Swap<'_> {
+    /// The bucket files that have arrived, as they are now, with their signatures.
+    pub fn bucket_files(&self) -> Result<Vec<(DataFile, &str)>> {
+        let mut files = Vec::new();
+        for Placement { arrival, to, .. } in &self.arrivals {
+            if let Some(signature) = &arrival.bucket_signature {
+                let file = if to.has_rename()? {
+                    DataFile { path: to.clone(), ..arrival.file.clone() }
+                } else {
+                    to.existing()?.into()
+                };
+                files.push((file, signature.as_str()));
+            }
+        }
+        Ok(files)
+    }
 }
 
 impl Warehouse {
-    pub(super) fn plan_swap(&self, changes: &Changes, version: Version) -> Result<Swap> {
-        let mut swap = Swap::default();
+    pub(super) fn plan_swap<'a>(&self, changes: &'a Changes, version: Version) -> Result<Swap<'a>> {
+        let mut swap = Swap { version, ..Swap::default() };
         let label = format!("{}-{version}", Utc::now().format("%Y%m%dT%H%M%SZ"));
-        let mut bases: BTreeMap<&Path, PathBuf> = BTreeMap::new();
+        let mut bins: BTreeMap<(&Location, Disposal), Location> = BTreeMap::new();
+        let mut binned_remotely = BTreeMap::new();
         for (path, Departure { file, disposal, area }) in &changes.departures {
-            if !bases.contains_key(&**area) {
-                bases.insert(area, self.state_beside(area)?);
-            }
-            let kind = if *disposal == Disposal::Trash { "trash" } else { "purged" };
-            let bin = bases[&**area].join(kind).join(&label);
-            let relative = self.catalog.relative(path);
-            swap.departures.push(Move {
-                path: path.clone(),
-                bin: Some(bin.join(relative.strip_prefix("/").unwrap_or(relative))),
-                identity: file.identity.clone(),
-                size: file.size,
-            });
-            *swap.bins.entry((bin, *disposal)).or_default() += file.size;
+            let bin = match bins.entry((area, *disposal)) {
+                Entry::Occupied(known) => &*known.into_mut(),
+                Entry::Vacant(slot) => slot.insert(self.bin_for(area, *disposal, &label)?),
+            };
+            let place = if path.is_remote() {
+                let place = bins::place_in(bin, path, &file.identity);
+                binned_remotely.insert(path, (bin.clone(), place.clone()));
+                place
+            } else {
+                let relative = self.ledger.relative(path);
+                bin.join(relative.path().strip_prefix("/").unwrap_or(relative.path()))
+            };
+            swap.departures.push((file, place));
+            let bin = swap.bins.entry(bin.clone()).or_default();
+            (bin.is_purged, bin.bytes) = (*disposal == Disposal::Purge, bin.bytes + file.size);
         }
-        for (directory, arrivals) in &changes.arrivals {
-            let staying = entries(directory)?
-                .into_iter()
-                .filter(|entry| !changes.departures.contains_key(&entry.path()));
-            let mut taken: HashSet<OsString> = staying.map(|entry| entry.file_name()).collect();
-            for arrival in arrivals {
-                let (mut name, mut copy) = (arrival.name.clone(), 0);
-                while !taken.insert(name.clone()) {
-                    copy += 1;
-                    name = copy_name(&arrival.name.to_string_lossy(), copy).into();
+        let directories: Vec<_> = changes.arrivals.iter().collect();
+        let (remote, local): (Vec<_>, Vec<_>) =
+            directories.into_iter().partition(|(directory, _)| directory.is_remote());
+        let name = |(directory, arrivals): &(&Location, &'a Vec<Arrival>)| {
+            name_arrivals(changes, directory, arrivals)
+        };
+        let local = local.iter().map(name).collect::<Result<Vec<_>>>()?;
+        for (arrival, to) in local.into_iter().chain(in_parallel(&remote, name)?).flatten() {
+            let (mut from, mut empties_bin) = (arrival.file.path.clone(), false);
+            if let Some((bin, place)) = binned_remotely.get(&from) {
+                (from, empties_bin) = (place.clone(), to.has_rename()?);
+                if let Some(bin) = swap.bins.get_mut(bin).filter(|_| empties_bin) {
+                    bin.onward.insert(place.clone(), to.clone());
                 }
-                let DataFile { path: staged, identity, size, .. } = arrival.file.clone();
-                swap.arrivals
-                    .push((staged, Move { path: directory.join(name), bin: None, identity, size }));
             }
+            swap.arrivals.push(Placement { arrival, from, to, empties_bin });
         }
         Ok(swap)
     }
 
-    /// Writes the journal, and syncs it.
-    pub(super) fn record_swap(
-        &self,
-        lock: &CommitLock,
-        swap: &Swap,
-        version: Version,
-    ) -> Result<()> {
-        if swap.departures.is_empty() && swap.arrivals.is_empty() {
-            return Ok(());
+    fn bin_for(&self, area: &Location, disposal: Disposal, label: &str) -> Result<Location> {
+        let is_trash = disposal == Disposal::Trash;
+        Ok(match area.local() {
+            Some(path) => self
+                .state_beside(path)?
+                .join(if is_trash { "trash" } else { "purged" })
+                .join(label)
+                .into(),
+            // Other warehouses may have bins in the same directory.
+            None => {
+                let prefix = if is_trash { bins::TRASH } else { bins::PURGED };
+                above_partitions(area).join(format!("{prefix}{label}-{}", self.lease.id))
+            }
+        })
+    }
+
+    pub(super) fn record_swap(&self, ledger: &Connection, swap: &Swap) -> Result<()> {
+        let record = |path: &Location, bin: Option<&Location>, file: &DataFile| {
+            let (path, bin) = (self.ledger.stored(path), bin.map(|bin| self.ledger.stored(bin)));
+            let row = params![swap.version, path, bin, file.identity, file.size.cast_signed()];
+            execute(ledger, "INSERT INTO moves VALUES (?1, ?2, ?3, ?4, ?5)", row)
+        };
+        for (file, place) in &swap.departures {
+            record(&file.path, Some(place), file)?;
         }
-        (self.checkpoint)()?;
-        let catalog = &self.catalog;
-        let mut writer = catalog.writer(lock)?;
-        let transaction = writer.transaction()?;
-        for each in swap.departures.iter().chain(swap.arrivals.iter().map(|(_, each)| each)) {
-            let bin = each.bin.as_deref().map(|bin| catalog.stored(bin));
-            let row = params![
-                version,
-                catalog.stored(&each.path),
-                bin,
-                each.identity,
-                each.size.cast_signed()
-            ];
-            execute(&transaction, "INSERT INTO moves VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
+        for Placement { arrival, from, to, empties_bin } in &swap.arrivals {
+            if *empties_bin {
+                record(from, Some(to), &arrival.file)?;
+            }
+            record(to, None, &arrival.file)?;
         }
-        for ((bin, disposal), bytes) in &swap.bins {
-            let purged = *disposal == Disposal::Purge;
-            let row = params![
-                catalog.stored(bin),
-                version,
-                Utc::now().timestamp(),
-                bytes.cast_signed(),
-                purged
-            ];
-            execute(&transaction, "INSERT INTO bins VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
+        for (directory, Bin { is_purged, bytes, .. }) in &swap.bins {
+            let (directory, now) = (self.ledger.stored(directory), Utc::now().timestamp());
+            let row = params![directory, swap.version, now, bytes.cast_signed(), is_purged];
+            execute(ledger, "INSERT INTO bins VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
         }
-        Ok(transaction.commit()?)
+        Ok(())
     }
 
     /// Takes the old files out, and only then puts the new ones in, so that a program that reads
     /// the directory never finds both.
-    pub(super) fn make_swap(&self, swap: &Swap, new_directories: &BTreeSet<PathBuf>) -> Result<()> {
+    pub(super) fn make_swap(
+        &self,
+        swap: &Swap,
+        new_directories: &BTreeSet<Location>,
+    ) -> Result<()> {
         let mut unsynced = Unsynced::default();
-        for each in &swap.departures {
-            if let Some(bin) = &each.bin {
-                self.move_file(&each.path, bin, &each.identity, &mut unsynced)?;
-                unsynced.note_parent(&each.path);
-            }
+        for (directory, bin) in swap.bins.iter().filter(|(directory, _)| directory.is_remote()) {
+            bins::create(directory, &bin.onward)?;
         }
+        let (remote, local): (Vec<_>, Vec<_>) =
+            swap.departures.iter().partition(|(_, place)| place.is_remote());
+        for (file, place) in local {
+            self.move_file(file.path.path(), place.path(), &file.identity, &mut unsynced)?;
+            unsynced.note_parent(file.path.path());
+        }
+        in_parallel(&remote, |(file, place)| {
+            (self.checkpoint)()?;
+            file.path.place_at(place, file.size)?;
+            if place.has_rename()? {
+                Ok(())
+            } else {
+                (self.checkpoint)().map_err(Into::into).and_then(|()| file.path.remove())
+            }
+        })?;
         (self.checkpoint)()?;
         unsynced.sync()?;
-        for directory in new_directories {
-            unsynced.create(directory)?;
+
+        let (remote, local): (Vec<_>, Vec<_>) =
+            new_directories.iter().partition(|each| each.is_remote());
+        local.iter().try_for_each(|directory| unsynced.create(directory.path()))?;
+        in_parallel(&remote, |directory| directory.make_directory())?;
+        let (remote, local): (Vec<_>, Vec<_>) =
+            swap.arrivals.iter().partition(|each| each.to.is_remote());
+        for Placement { arrival, from, to, .. } in local {
+            self.move_file(from.path(), to.path(), &arrival.file.identity, &mut unsynced)?;
         }
-        for (staged, each) in &swap.arrivals {
-            self.move_file(staged, &each.path, &each.identity, &mut unsynced)?;
-        }
+        in_parallel(&remote, |Placement { arrival, from, to, .. }| {
+            (self.checkpoint)()?;
+            from.place_at(to, arrival.file.size)
+        })?;
         (self.checkpoint)()?;
         unsynced.sync()
     }
@@ -162,68 +228,13 @@ impl Warehouse {
         Ok(())
     }
 
-    pub(super) fn has_unfinished_commit(&self) -> Result<bool> {
-        let sql = "SELECT 1 FROM moves WHERE version > (SELECT version FROM state)";
-        exists(&self.catalog.reader(), sql, [])
-    }
-
-    /// Undoes the moves of a commit that did not reach its commit point. It can be cut short and
-    /// run again, and it relies on no inode number, so it works in a copy of the warehouse too.
-    pub(super) fn recover(&self, lock: &CommitLock) -> Result<()> {
-        let version = self.catalog.version()?;
-        let moves = self.moves(version)?;
-        if moves.is_empty() {
-            return Ok(());
-        }
-        let is_there = |path: &Path| match path.symlink_metadata() {
-            // The commit may have failed for the very reason that no file can have this path.
-            Err(error) if matches!(error.kind(), InvalidFilename | NotADirectory) => Ok(None),
-            found => if_present(found).on_path("open", path),
-        };
-        let (mut departed, mut stayed) = (Vec::new(), HashSet::new());
-        for each in &moves {
-            match &each.bin {
-                Some(bin) if is_there(bin)?.is_some() => departed.push((bin, &each.path)),
-                Some(_) => drop(stayed.insert(&each.path)),
-                None => {}
-            }
-        }
-        let mut unsynced = Unsynced::default();
-        for arrival in
-            moves.iter().filter(|each| each.bin.is_none() && !stayed.contains(&each.path))
-        {
-            (self.checkpoint)()?;
-            if is_there(&arrival.path)?
-                .is_some_and(|found| found.is_file() && found.len() == arrival.size)
-            {
-                fs::remove_file(&arrival.path).on_path("remove", &arrival.path)?;
-                unsynced.note_parent(&arrival.path);
-            }
-        }
-        for (bin, path) in departed {
-            (self.checkpoint)()?;
-            unsynced.create(path.parent().unwrap_or(path))?;
-            fs::rename(bin, path).on_path("restore", path)?;
-            unsynced.note_parent(path);
-        }
-        unsynced.sync()?;
-        (self.checkpoint)()?;
-        // The version is used up, and its moves stay on record: a reader may have listed a
-        // directory half way through them.
-        let mut writer = self.catalog.writer(lock)?;
-        let transaction = writer.transaction()?;
-        execute(&transaction, "UPDATE bins SET purged = TRUE WHERE version > ?1", [version])?;
-        execute(&transaction, "UPDATE state SET version = version + 1", [])?;
-        Ok(transaction.commit()?)
-    }
-
-    fn moves(&self, after: Version) -> Result<Vec<Move>> {
+    pub(super) fn moves(&self, after: Version) -> Result<Vec<Move>> {
         let sql = "SELECT path, bin, identity, size FROM moves WHERE version > ?1 ORDER BY version, rowid";
-        rows(&self.catalog.reader(), sql, [after], |row| {
+        rows(&self.ledger.reader(), sql, [after], |row| {
             let has_bin = row.get_ref(1)? != rusqlite::types::ValueRef::Null;
             Ok(Move {
-                path: self.catalog.path_at(row, 0)?,
-                bin: has_bin.then(|| self.catalog.path_at(row, 1)).transpose()?,
+                path: self.ledger.location_at(row, 0)?,
+                bin: has_bin.then(|| self.ledger.location_at(row, 1)).transpose()?,
                 identity: row.get(2)?,
                 size: row.get::<_, i64>(3)?.cast_unsigned(),
             })
@@ -231,14 +242,14 @@ impl Warehouse {
     }
 
     /// The first move at each path since a version, which tells what was there at that version.
-    pub(super) fn moves_after(&self, version: Version) -> Result<BTreeMap<PathBuf, Move>> {
+    pub(super) fn moves_after(&self, version: Version) -> Result<BTreeMap<Location, Move>> {
         Ok(self.moves(version)?.into_iter().rev().map(|each| (each.path.clone(), each)).collect())
     }
 
-    /// The file that a departure took away.
-    pub(super) fn file_before(&self, departure: &Move) -> DataFile {
+    /// The file that a departure took away from `path`.
+    pub(super) fn file_before(&self, path: Location, departure: &Move) -> DataFile {
         DataFile {
-            path: departure.path.clone(),
+            path,
             size: departure.size,
             identity: departure.identity.clone(),
             retired_in: Arc::clone(&self.retired),
@@ -246,30 +257,26 @@ impl Warehouse {
     }
 }
 
-/// Directories whose entries have changed.
-#[derive(Default)]
-pub(super) struct Unsynced(BTreeSet<PathBuf>);
-
-impl Unsynced {
-    pub fn note_parent(&mut self, path: &Path) {
-        self.0.extend(path.parent().map(Path::to_owned));
-    }
-
-    pub fn create(&mut self, directory: &Path) -> Result<()> {
-        if !self.0.contains(directory) {
-            directory
-                .ancestors()
-                .take_while(|path| !path.exists())
-                .for_each(|path| self.note_parent(path));
-            fs::create_dir_all(directory).on_path("create", directory)?;
+/// Gives each arrival a name that no file which stays in the directory has.
+fn name_arrivals<'a>(
+    changes: &Changes,
+    directory: &Location,
+    arrivals: &'a [Arrival],
+) -> Result<Vec<(&'a Arrival, Location)>> {
+    let present: Vec<OsString> = match directory.local() {
+        Some(path) => entries(path)?.iter().map(fs::DirEntry::file_name).collect(),
+        None => directory.entries()?.iter().map(|entry| entry.location.name().to_owned()).collect(),
+    };
+    let stays = |name: &OsString| !changes.departures.contains_key(&directory.join(name));
+    let mut taken: HashSet<_> = present.into_iter().filter(stays).collect();
+    let mut named = Vec::new();
+    for arrival in arrivals {
+        let (mut name, mut copy) = (arrival.name.clone(), 0);
+        while !taken.insert(name.clone()) {
+            copy += 1;
+            name = copy_name(&arrival.name.to_string_lossy(), copy).into();
         }
-        Ok(())
+        named.push((arrival, directory.join(name)));
     }
-
-    pub fn sync(&mut self) -> Result<()> {
-        for directory in std::mem::take(&mut self.0) {
-            File::open(&directory).and_then(|file| file.sync_all()).on_path("sync", &directory)?;
-        }
-        Ok(())
-    }
+    Ok(named)
 }

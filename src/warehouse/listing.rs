@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::boundary::is_state_directory;
@@ -12,6 +12,7 @@ use super::{Snapshot, entries, if_present};
 use crate::error;
 use crate::error::{OnPath, Result};
 use crate::formats::DataFile;
+use crate::storage::{Location, in_parallel};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -24,29 +25,40 @@ pub(super) enum Purpose {
 }
 
 /// Files by their path, or, if they are staged, by the path that they will ask for.
-pub(super) type Listing = Vec<(PathBuf, DataFile)>;
+pub(super) type Listing = Vec<(Location, DataFile)>;
 
 impl Snapshot {
     /// The files under each directory, sorted.
-    pub(super) fn list(&self, directories: &[&Path], purpose: Purpose) -> Result<Vec<Listing>> {
-        self.boundary.check_links(directories.iter().copied())?;
+    pub(super) fn list(&self, directories: &[&Location], purpose: Purpose) -> Result<Vec<Listing>> {
+        self.boundary.check_links(directories.iter().filter_map(|directory| directory.local()))?;
         let mut listings = Vec::with_capacity(directories.len());
+        let remote: Vec<_> = directories.iter().filter(|directory| directory.is_remote()).collect();
+        let mut remote = in_parallel(&remote, |directory| {
+            let mut files = BTreeMap::new();
+            walk_remote(directory, purpose, &mut files).map(|()| files)
+        })?
+        .into_iter();
         for directory in directories {
             let mut files = BTreeMap::new();
-            self.walk(directory, directory, purpose, &mut files)?;
+            match directory.local() {
+                Some(path) => self.walk(path, path, purpose, &mut files)?,
+                None => files = remote.next().unwrap_or_default(),
+            }
             listings.push(files);
         }
         // Read after the directories: a commit writes its journal before it moves anything, so
         // every move that the listings may have caught is in it.
-        let history = self.warehouse.moves_after(self.pin.version)?;
-        let finish = |(directory, mut files): (&&Path, BTreeMap<PathBuf, DataFile>)| {
-            let wanted = |path: &Path| {
-                purpose == Purpose::Remove
-                    || !path.strip_prefix(directory).unwrap_or(path).iter().any(is_hidden)
+        let history = self.warehouse.moves_after(self.moment.pin.version)?;
+        let finish = |(directory, mut files): (&&Location, BTreeMap<Location, DataFile>)| {
+            let wanted = |path: &Location| {
+                let mut names = path.strip_prefix(directory).into_iter().flatten();
+                !names.any(|name| is_skipped(name, purpose))
             };
             for (path, first_move) in under(&history, directory).filter(|(path, _)| wanted(path)) {
                 if first_move.bin.is_some() {
-                    files.insert(path.clone(), self.warehouse.file_before(first_move));
+                    // The journal does not keep the spelling of a URL's scheme.
+                    let path = directory.with_path(path.path());
+                    files.insert(path.clone(), self.warehouse.file_before(path, first_move));
                 } else {
                     files.remove(path);
                 }
@@ -69,7 +81,7 @@ impl Snapshot {
         Ok(directories.iter().zip(listings).map(finish).collect())
     }
 
-    pub(super) fn list_one(&self, directory: &Path, purpose: Purpose) -> Result<Listing> {
+    pub(super) fn list_one(&self, directory: &Location, purpose: Purpose) -> Result<Listing> {
         Ok(self.list(&[directory], purpose)?.pop().unwrap_or_default())
     }
 
@@ -78,11 +90,11 @@ impl Snapshot {
         top: &Path,
         directory: &Path,
         purpose: Purpose,
-        files: &mut BTreeMap<PathBuf, DataFile>,
+        files: &mut BTreeMap<Location, DataFile>,
     ) -> Result<()> {
         for entry in entries(directory)? {
             let (name, path) = (entry.file_name(), entry.path());
-            if is_state_directory(&name) || (is_hidden(&name) && purpose != Purpose::Remove) {
+            if is_skipped(&name, purpose) {
                 continue;
             }
             let Some(mut metadata) = if_present(entry.metadata()).on_path("open", &path)? else {
@@ -95,18 +107,11 @@ impl Snapshot {
                 metadata = fs::metadata(&path).on_path("follow", &path)?;
             }
             if metadata.is_dir() {
-                if purpose != Purpose::Remove && is_acid_directory(&name.to_string_lossy()) {
-                    return Err(error!(
-                        FeatureNotSupported,
-                        "{} belongs to a Hive ACID table, whose base and delta files skep cannot merge",
-                        path.display()
-                    )
-                    .hint("In Hive, copy the table to one that is not transactional."));
-                }
+                refuse_acid(&path.as_path().into(), purpose)?;
                 self.walk(top, &path, purpose, files)?;
             } else if metadata.is_file() || purpose != Purpose::Read {
                 files.insert(
-                    path.clone(),
+                    path.as_path().into(),
                     DataFile::new(path, &metadata, Arc::clone(&self.warehouse.retired)),
                 );
             } else {
@@ -115,6 +120,39 @@ impl Snapshot {
         }
         Ok(())
     }
+}
+
+fn walk_remote(
+    directory: &Location,
+    purpose: Purpose,
+    files: &mut BTreeMap<Location, DataFile>,
+) -> Result<()> {
+    for entry in
+        directory.entries()?.into_iter().filter(|entry| !is_skipped(entry.location.name(), purpose))
+    {
+        if entry.is_directory {
+            refuse_acid(&entry.location, purpose)?;
+            walk_remote(&entry.location, purpose, files)?;
+        } else {
+            files.insert(entry.location.clone(), entry.into());
+        }
+    }
+    Ok(())
+}
+
+fn is_skipped(name: &std::ffi::OsStr, purpose: Purpose) -> bool {
+    is_state_directory(name) || (is_hidden(name) && purpose != Purpose::Remove)
+}
+
+fn refuse_acid(directory: &Location, purpose: Purpose) -> Result<()> {
+    if purpose == Purpose::Remove || !is_acid_directory(&directory.name().to_string_lossy()) {
+        return Ok(());
+    }
+    Err(error!(
+        FeatureNotSupported,
+        "{directory} belongs to a Hive ACID table, whose base and delta files skep cannot merge"
+    )
+    .hint("In Hive, copy the table to one that is not transactional."))
 }
 
 /// `base_0000005`, `delta_0000006_0000006_0000` or `delete_delta_…`.

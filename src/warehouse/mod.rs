@@ -11,6 +11,8 @@
 //! .skep/work/         a directory per process: staged files, temporary tables, spills
 //! .skep/retired/      links by which running queries follow files that have moved
 //! .skep/trash/        a directory per commit, with the files that it replaced
+//! .skep/remote/       a note for each staging directory on HDFS or S3
+//! .skep/metastore/    all of the above once more, for the commits to a Hive Metastore
 //! ```
 
 mod backup;
@@ -19,14 +21,19 @@ mod catalog;
 mod changes;
 mod commit;
 mod edit;
+mod embedded;
 mod janitor;
 mod journal;
 mod lease;
+mod ledger;
 mod listing;
+mod metastore;
 pub mod names;
+mod recovery;
 mod snapshot;
 mod staging;
 mod table;
+mod unsynced;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -34,20 +41,25 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{fmt, io};
 
-pub use self::boundary::Boundary;
-use self::catalog::Catalog;
+pub use self::boundary::{Boundary, is_state_directory};
+pub use self::catalog::Claim;
+use self::catalog::{Catalog, Moment};
 pub use self::changes::{Changes, Disposal};
 pub use self::edit::{Editor, disposal_for};
+use self::embedded::EmbeddedCatalog;
 pub use self::janitor::{Janitor, TrashPolicy};
 use self::lease::Lease;
+use self::ledger::Ledger;
+use self::metastore::MetastoreCatalog;
 pub use self::names::{DEFAULT_PARTITION, partition_name};
-pub use self::snapshot::{Claim, Snapshot, has_one_spelling};
+pub use self::snapshot::{Snapshot, has_one_spelling};
 pub use self::staging::Staging;
 pub use self::table::{
     Constraint, ConstraintKind, Database, Layout, Partition, PartitionValues, Properties,
     STATISTICS, Skew, Table, TableId, TableKind, View,
 };
 use crate::error::{OnPath, Result};
+use crate::{error, storage::Location};
 
 pub const DEFAULT_DATABASE: &str = "default";
 
@@ -63,9 +75,15 @@ pub type Checkpoint = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
 /// One process's handle on a warehouse directory.
 pub struct Warehouse {
     root: PathBuf,
+    /// `.skep/`.
+    home: PathBuf,
+    /// The part of `home` that belongs to this catalog.
     state: PathBuf,
+    /// What stands in for `state` on another file system.
+    outpost_name: String,
     retired: Arc<[PathBuf]>,
-    catalog: Catalog,
+    ledger: Arc<Ledger>,
+    catalog: Arc<dyn Catalog>,
     lease: Arc<Lease>,
     staging_count: AtomicU64,
     checkpoint: Checkpoint,
@@ -74,17 +92,48 @@ pub struct Warehouse {
 impl Warehouse {
     /// Opens the warehouse, making it if need be, and undoes any commit that a crash cut short.
     pub fn open(directory: &Path) -> Result<Arc<Self>> {
-        Self::open_with(directory, Box::new(|| Ok(())))
+        Self::open_on(directory, None)
     }
 
-    pub fn open_with(directory: &Path, checkpoint: Checkpoint) -> Result<Arc<Self>> {
+    /// The same, with the metastore at this address as its catalog if there is one.
+    pub fn open_on(directory: &Path, metastore: Option<&str>) -> Result<Arc<Self>> {
+        Self::open_with(directory, metastore, Box::new(|| Ok(())))
+    }
+
+    pub fn open_with(
+        directory: &Path,
+        metastore: Option<&str>,
+        checkpoint: Checkpoint,
+    ) -> Result<Arc<Self>> {
+        if Location::is_url(&directory.to_string_lossy()) {
+            return Err(error!(
+                InvalidParameterValue,
+                "--warehouse takes a local directory, for skep's own state, and no URL"
+            )
+            .hint(
+                "To keep tables on HDFS or S3, give a database a LOCATION, or use --metastore.",
+            ));
+        }
         fs::create_dir_all(directory).on_path("create", directory)?;
         let root = directory.canonicalize().on_path("open", directory)?;
-        let state = root.join(STATE_DIRECTORY);
+        let home = root.join(STATE_DIRECTORY);
+        let state = if metastore.is_some() { home.join("metastore") } else { home.clone() };
+        // Named for its owner, because another warehouse may have a table in the same place.
+        let owner = if metastore.is_some() { &state } else { &root };
+        let mark = crc32fast::hash(owner.as_os_str().as_encoded_bytes());
         let retired = state.join("retired");
         fs::create_dir_all(&retired).on_path("create", &retired)?;
+        let ledger = Arc::new(Ledger::open(&root, &state)?);
         let warehouse = Self {
-            catalog: Catalog::open(&root, &state)?,
+            catalog: match metastore {
+                None => Arc::new(EmbeddedCatalog::new(Arc::clone(&ledger))),
+                Some(address) => {
+                    Arc::new(MetastoreCatalog::open(address, Arc::clone(&ledger), &state)?)
+                }
+            },
+            ledger,
+            outpost_name: format!("{STATE_DIRECTORY}-{mark:08x}"),
+            home,
             lease: Arc::new(Lease::take(&state)?),
             retired: Arc::new([retired]),
             staging_count: AtomicU64::new(0),
@@ -93,7 +142,10 @@ impl Warehouse {
             checkpoint,
         };
         if warehouse.has_unfinished_commit()? {
-            warehouse.recover(&CommitLock::take(&warehouse.state)?)?;
+            // Queries can run meanwhile, on the old data, and a commit tries again first.
+            if let Err(cause) = warehouse.recover(&CommitLock::take(&warehouse.state)?) {
+                tracing::warn!(%cause, "recovery failed, and will be tried again");
+            }
         }
         Ok(Arc::new(warehouse))
     }
@@ -104,13 +156,17 @@ impl Warehouse {
 
     /// The directory of skep's own state.
     pub fn state_directory(&self) -> &Path {
-        &self.state
+        &self.home
+    }
+
+    pub fn has_metastore(&self) -> bool {
+        self.state != self.home
     }
 
     /// Fails if the catalog cannot be read.
     pub fn check_health(&self) -> Result<()> {
         fs::metadata(&self.state).on_path("open", &self.state)?;
-        self.catalog.version().map(drop)
+        self.catalog.clone().at(self.ledger.version()?).database(DEFAULT_DATABASE).map(drop)
     }
 
     /// The latest committed state, with `changes` laid over it.
@@ -119,8 +175,9 @@ impl Warehouse {
         changes: Arc<Changes>,
         boundary: Arc<Boundary>,
     ) -> Result<Snapshot> {
-        let pin = self.lease.pin(|| self.catalog.version())?;
-        Ok(Snapshot { warehouse: Arc::clone(self), pin: Arc::new(pin), changes, boundary })
+        let pin = self.lease.pin(|| self.ledger.version())?;
+        let moment = Arc::new(Moment { definitions: self.catalog.clone().at(pin.version), pin });
+        Ok(Snapshot { warehouse: Arc::clone(self), moment, changes, boundary })
     }
 }
 
@@ -154,7 +211,7 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// The entries of a directory; none if it does not exist.
-pub fn entries(directory: &Path) -> Result<Vec<fs::DirEntry>> {
+fn entries(directory: &Path) -> Result<Vec<fs::DirEntry>> {
     let entries = if_present(fs::read_dir(directory)).on_path("list", directory)?;
     entries.into_iter().flatten().collect::<io::Result<_>>().on_path("list", directory)
 }

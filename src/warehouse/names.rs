@@ -1,9 +1,15 @@
 //! The names that Hive gives to partition directories and files.
 
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, StringViewArray};
+use chrono_tz::Tz;
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
-use crate::types::Column;
+use crate::error::Result;
+use crate::storage::Location;
+use crate::types::{self, Column, Printer, Type};
 
 /// Stands for NULL and the empty string in a directory name.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -27,6 +33,25 @@ pub fn parse_partition_segment(segment: &str) -> Option<(String, Option<String>)
     Some((unescape(key).to_lowercase(), (value != DEFAULT_PARTITION).then(|| unescape(value))))
 }
 
+/// The reverse of [`partition_name`].
+pub fn parse_partition_name(name: &str) -> Vec<Option<String>> {
+    name.split('/').map(|segment| parse_partition_segment(segment)?.1).collect()
+}
+
+/// A value as skep spells it in the catalog, `7` for `07`; `None` if it is not of the type.
+pub fn canonical_value(value: &str, ty: &Type) -> Result<Option<String>> {
+    if *ty == Type::String {
+        return Ok(Some(value.to_owned()));
+    }
+    let text: ArrayRef = Arc::new(StringViewArray::from_iter_values([value]));
+    let array = types::cast(&text, &Type::String, ty, Tz::UTC)?;
+    let mut text = Vec::new();
+    Ok(array.is_valid(0).then(|| {
+        Printer::new(&array, ty, Tz::UTC).write(0, &mut text);
+        String::from_utf8_lossy(&text).into_owned()
+    }))
+}
+
 /// Escapes the characters of Hive's `FileUtils.escapePathName`, which has `{` but not `}`.
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
@@ -38,6 +63,13 @@ fn escape(text: &str) -> String {
         }
     }
     escaped
+}
+
+/// The table's directory, if this is a partition's. What skep keeps beside remote data goes there,
+/// where it does not make a partition seem to exist.
+pub fn above_partitions(directory: &Location) -> Location {
+    let is_partition = |each: &Location| each.name().as_encoded_bytes().contains(&b'=');
+    directory.ancestors().find(|each| !is_partition(each)).unwrap_or_else(|| directory.clone())
 }
 
 /// Hadoop's readers skip these: `_SUCCESS`, `_temporary`, `.hive-staging` and the like.

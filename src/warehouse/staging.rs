@@ -1,81 +1,113 @@
 //! Directories in which files wait for their commit.
 
-use std::fs::{self, File};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
-use super::catalog::{execute, exists};
+use parking_lot::Mutex;
+
+use super::ledger::{execute, exists};
+use super::names::above_partitions;
 use super::{CommitLock, STATE_DIRECTORY, Warehouse};
 use crate::error::{OnPath, Result};
+use crate::storage::Location;
+
+/// The directory, in skep's state, of notes that each name a remote staging directory. A note is
+/// called `LEASE.NUMBER` while the directory is in use, and the janitor acts on all others.
+pub(super) const NOTES: &str = "remote";
 
 /// A directory that is removed when its last holder lets go, or after its process has died.
 #[derive(Debug)]
 pub struct Staging {
-    path: PathBuf,
-    count: AtomicU64,
+    location: Location,
+    note: Option<PathBuf>,
+    /// How many copies have asked for each name.
+    names: Mutex<HashMap<OsString, usize>>,
 }
 
 impl Staging {
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn location(&self) -> &Location {
+        &self.location
     }
 
     /// Makes a synced copy of a file, under the same name.
-    pub fn copy(&self, source: &Path) -> Result<PathBuf> {
+    pub fn copy(&self, source: &Location) -> Result<Location> {
         let target = self.place_for(source)?;
-        Self::copy_to(source, &target)?;
-        Ok(target)
+        source.copy_to(&target).map(|()| target)
     }
 
     /// Like [`Self::copy`], but shares the bytes where the file system can.
-    pub fn link(&self, source: &Path) -> Result<PathBuf> {
+    pub fn link(&self, source: &Location) -> Result<Location> {
         let target = self.place_for(source)?;
-        let original = source.canonicalize().on_path("open", source)?;
-        if fs::hard_link(&original, &target).is_err() {
-            Self::copy_to(source, &target)?;
+        if let (Some(from), Some(to)) = (source.local(), target.local())
+            && fs::hard_link(from.canonicalize().on_path("open", from)?, to).is_ok()
+        {
+            return Ok(target);
         }
-        Ok(target)
+        source.copy_to(&target).map(|()| target)
     }
 
-    fn copy_to(source: &Path, target: &Path) -> Result<()> {
-        let mut from = File::open(source).on_path("open", source)?;
-        let mut to = File::create_new(target).on_path("create", target)?;
-        std::io::copy(&mut from, &mut to).and_then(|_| to.sync_all()).on_path("copy", source)
-    }
-
-    fn place_for(&self, source: &Path) -> Result<PathBuf> {
-        let name = source.file_name().unwrap_or_default();
-        let plain = self.path.join(name);
-        if !plain.exists() {
-            return Ok(plain);
+    fn place_for(&self, source: &Location) -> Result<Location> {
+        let mut names = self.names.lock();
+        let count = names.entry(source.name().to_owned()).or_default();
+        *count += 1;
+        if *count == 1 {
+            return Ok(self.location.join(source.name()));
         }
-        let directory =
-            self.path.join(format!("namesake-{}", self.count.fetch_add(1, Ordering::Relaxed)));
-        fs::create_dir(&directory).on_path("create", &directory)?;
-        Ok(directory.join(name))
+        let directory = self.location.join(format!("namesake-{count}"));
+        directory.make_directory().map(|()| directory.join(source.name()))
     }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
         // What stays is swept up once this process has ended.
-        let _ = fs::remove_dir_all(&self.path);
+        match &self.note {
+            None => drop(self.location.remove_tree()),
+            // No statement waits for a store that may be down.
+            Some(note) => drop(fs::rename(note, note.with_added_extension("spent"))),
+        }
     }
 }
 
 impl Warehouse {
-    /// An empty directory from which files can be renamed into `target`.
-    pub fn staging(&self, target: &Path) -> Result<Arc<Staging>> {
-        let base = self.state_beside(target)?;
-        if base != self.state && !self.knows_outpost(&base)? {
-            self.record_outpost(&CommitLock::take(&self.state)?, &base)?;
-        }
-        let number = self.staging_count.fetch_add(1, Ordering::Relaxed);
-        let path = base.join("work").join(&self.lease.id).join(number.to_string());
-        fs::create_dir_all(&path).on_path("create", &path)?;
-        Ok(Arc::new(Staging { path, count: AtomicU64::new(0) }))
+    /// An empty directory on this machine.
+    pub fn scratch(&self) -> Result<Arc<Staging>> {
+        self.staging(&self.root.as_path().into())
+    }
+
+    /// An empty directory from which files can be renamed into `target`. A remote one comes into
+    /// being with its first file.
+    pub fn staging(&self, target: &Location) -> Result<Arc<Staging>> {
+        let (lease, number) = (&self.lease.id, self.staging_count.fetch_add(1, Ordering::Relaxed));
+        let (location, note) = match target.local() {
+            Some(target) => {
+                let base = self.state_beside(target)?;
+                if base != self.state && !self.knows_outpost(&base)? {
+                    self.record_outpost(&CommitLock::take(&self.state)?, &base)?;
+                }
+                let location =
+                    Location::from(base.join("work").join(lease).join(number.to_string()));
+                location.make_directory()?;
+                (location, None)
+            }
+            None => {
+                target.check_scheme()?;
+                let location = above_partitions(target)
+                    .join(format!("{STATE_DIRECTORY}-work-{lease}-{number}"));
+                let notes = self.state.join(NOTES);
+                let note = notes.join(format!("{lease}.{number}"));
+                fs::create_dir_all(&notes)
+                    .and_then(|()| fs::write(&note, location.to_bytes()))
+                    .on_path("write", &note)?;
+                (location, Some(note))
+            }
+        };
+        Ok(Arc::new(Staging { location, note, names: Mutex::default() }))
     }
 
     /// `.skep/`, or a hidden outpost in `directory` if a rename cannot reach it from there.
@@ -84,22 +116,18 @@ impl Warehouse {
         let existing =
             directory.ancestors().find_map(|path| Some((path, fs::metadata(path).ok()?.dev())));
         Ok(match existing {
-            Some((path, device)) if device != home => {
-                // Named for this warehouse, because another may have a table in the same place.
-                let mark = crc32fast::hash(self.root.as_os_str().as_encoded_bytes());
-                path.join(format!("{STATE_DIRECTORY}-{mark:08x}"))
-            }
+            Some((path, device)) if device != home => path.join(&self.outpost_name),
             _ => self.state.clone(),
         })
     }
 
     fn knows_outpost(&self, outpost: &Path) -> Result<bool> {
         let sql = "SELECT 1 FROM outposts WHERE directory = ?1";
-        exists(&self.catalog.reader(), sql, [self.catalog.stored(outpost)])
+        exists(&self.ledger.reader(), sql, [self.ledger.stored(&outpost.into())])
     }
 
     fn record_outpost(&self, lock: &CommitLock, outpost: &Path) -> Result<()> {
         let sql = "INSERT OR IGNORE INTO outposts VALUES (?1)";
-        execute(&*self.catalog.writer(lock)?, sql, [self.catalog.stored(outpost)]).map(drop)
+        execute(&*self.ledger.writer(lock)?, sql, [self.ledger.stored(&outpost.into())]).map(drop)
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::formats::{Bucketing, Storage};
+use crate::error::Result;
+use crate::formats::{Bucketing, Format, Storage};
 use crate::settings::Quoting;
+use crate::storage::Location;
 use crate::types::Column;
 
 pub type Properties = BTreeMap<String, String>;
@@ -30,7 +32,7 @@ pub struct Database {
     pub name: String,
     pub comment: Option<String>,
     pub owner: String,
-    pub location: PathBuf,
+    pub location: Location,
     pub properties: Properties,
 }
 
@@ -54,7 +56,7 @@ pub struct Table {
     pub comments: BTreeMap<String, String>,
     pub constraints: Vec<Constraint>,
     /// Empty for a view.
-    pub location: PathBuf,
+    pub location: Location,
     pub owner: String,
     /// Seconds since 1970.
     pub created: i64,
@@ -114,7 +116,7 @@ pub enum ConstraintKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Partition {
     pub values: PartitionValues,
-    pub location: PathBuf,
+    pub location: Location,
     /// Shared, because a table may have 100,000 partitions and few layouts.
     pub layout: Arc<Layout>,
 }
@@ -183,10 +185,7 @@ impl Table {
     /// A partition as it would be made now, where Hive would put it. With no values, this is the
     /// one partition of a table that has no keys.
     pub fn new_partition(&self, values: PartitionValues) -> Partition {
-        let mut location = self.location.clone();
-        if !values.is_empty() {
-            location.push(self.partition_name(&values));
-        }
+        let location = self.location.join(self.partition_name(&values));
         Partition { values, location, layout: Arc::new(self.layout()) }
     }
 
@@ -206,6 +205,21 @@ impl Table {
     /// Whether a property such as `auto.purge` is `true`.
     pub fn flag(&self, property: &str) -> bool {
         self.properties.get(property).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// An Avro table's columns are those of its schema, and a CSV table's are text, whatever was
+    /// declared.
+    pub fn adopt_declared_columns(&mut self) -> Result<()> {
+        let format = Format::of(&self.storage, &self.properties)?;
+        match format.declared_columns()? {
+            Some(columns) => self.columns = columns,
+            None => {
+                for column in &mut self.columns {
+                    column.ty = format.stored_type(&column.ty)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether the two differ at most in comments, owner and statistics.

@@ -11,6 +11,7 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::error::Result;
 use crate::session::Service;
+use crate::storage::TRAFFIC;
 
 const MAX_REQUEST_BYTES: u64 = 8192;
 const MAX_REQUESTS: usize = 64;
@@ -40,10 +41,13 @@ async fn answer(mut socket: TcpStream, service: Arc<Service>) -> std::io::Result
     while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
     let (status, body) = match request.split([' ', '?']).nth(1) {
         Some("/metrics") => ("200 OK", metrics(&service)),
-        Some("/health") => match service.warehouse.check_health() {
-            Ok(()) => ("200 OK", "ok\n".to_owned()),
-            Err(_) => ("503 Service Unavailable", "the catalog cannot be read\n".to_owned()),
-        },
+        // A metastore may take long to answer.
+        Some("/health") => {
+            match tokio::task::spawn_blocking(move || service.warehouse.check_health()).await? {
+                Ok(()) => ("200 OK", "ok\n".to_owned()),
+                Err(_) => ("503 Service Unavailable", "the catalog cannot be read\n".to_owned()),
+            }
+        }
         _ => ("404 Not Found", "try /metrics or /health\n".to_owned()),
     };
     let head = format!(
@@ -67,6 +71,13 @@ fn metrics(service: &Service) -> String {
             "read_bytes_total",
             "Bytes of data files that finished queries read.",
             total(&totals.bytes_read),
+        ),
+        ("storage_requests_total", "Requests to HDFS and S3.", total(&TRAFFIC.requests)),
+        ("storage_read_bytes_total", "Bytes read from HDFS and S3.", total(&TRAFFIC.bytes_read)),
+        (
+            "storage_written_bytes_total",
+            "Bytes sent to HDFS and S3.",
+            total(&TRAFFIC.bytes_written),
         ),
         ("sent_rows_total", "Rows sent to clients.", total(&totals.rows_sent)),
     ];

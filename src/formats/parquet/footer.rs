@@ -1,7 +1,7 @@
 //! What the end of a Parquet file says: its schema, its row groups and their statistics.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
@@ -25,12 +25,13 @@ use crate::formats::OpenFile;
 use crate::formats::damage::check_signature;
 use crate::formats::evolve::Evolution;
 use crate::formats::prune::Bounds;
+use crate::storage::Location;
 
 const FOOTERS_KEPT: usize = 32;
 
 /// The footers that one statement read last, since each range of a large file needs all of it.
 #[derive(Debug, Default)]
-pub struct Footers(Mutex<VecDeque<(PathBuf, ArrowReaderMetadata)>>);
+pub struct Footers(Mutex<VecDeque<(Location, ArrowReaderMetadata)>>);
 
 impl Footers {
     pub fn of(&self, file: &OpenFile) -> Result<ArrowReaderMetadata> {

@@ -55,6 +55,8 @@ const MOST_ROWS_SIFTED: usize = 32 * BATCH_ROWS;
 pub struct Reader {
     source: Source,
     sieve: Sieve,
+    /// The columns that `sieve` tests.
+    tested: Vec<usize>,
     groups: std::vec::IntoIter<usize>,
     group: usize,
     /// The rows of `group` that are still to be read.
@@ -86,6 +88,8 @@ impl Reader {
         mut request: ReadRequest,
         properties: &Properties,
     ) -> Result<Self> {
+        let tested =
+            request.conditions.iter().flat_map(|condition| &condition.columns).copied().collect();
         let sieve = Sieve::new(std::mem::take(&mut request.conditions), request.only.take());
         let source = Source {
             evolution: evolution(footer.metadata().file_metadata(), request.zone),
@@ -95,7 +99,7 @@ impl Reader {
             request,
         };
         let groups = source.groups()?.into_iter();
-        Ok(Self { source, sieve, groups, group: 0, rows: 0..0, columns: HashMap::new() })
+        Ok(Self { source, sieve, tested, groups, group: 0, rows: 0..0, columns: HashMap::new() })
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
@@ -106,6 +110,7 @@ impl Reader {
                 let rows = usize::try_from(footer.metadata().row_group(group).num_rows());
                 (self.group, self.rows) = (group, 0..rows.unwrap_or(0));
                 self.columns.clear();
+                self.source.expect(group, &self.tested);
                 continue;
             }
             let rows = self.rows.start..self.rows.end.min(self.rows.start + BATCH_ROWS);
@@ -161,6 +166,23 @@ impl Source {
         };
         let wanted = numbers.into_iter().zip(may_match(&self.request, row_counts, &bounds)?);
         Ok(wanted.filter_map(|(number, may_match)| may_match.then_some(number)).collect_vec())
+    }
+
+    /// Has a remote file fetch a row group's chunks of the projected and the `tested` columns.
+    fn expect(&self, group: usize, tested: &[usize]) {
+        if !self.file.path().is_remote() {
+            return;
+        }
+        let columns = self.request.projection.iter().chain(tested);
+        let roots = columns.filter_map(|&column| self.root_of(column)).collect_vec();
+        let chunks = self.footer.metadata().row_group(group).columns().iter().enumerate();
+        let schema = self.footer.parquet_schema();
+        let wanted = chunks.filter(|(leaf, _)| roots.contains(&schema.get_column_root_idx(*leaf)));
+        self.file.expect(
+            wanted
+                .map(|(_, chunk)| chunk.byte_range())
+                .map(|(start, length)| start..start + length),
+        );
     }
 
     fn open(&self, group: usize, column: usize) -> Result<ColumnReader> {

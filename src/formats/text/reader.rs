@@ -61,7 +61,10 @@ impl TextReader {
             RowDecoder::new(columns, &condition.columns, &format.delimiters, *zone)
         };
         Ok(Self {
-            lines: LineReader::new(file.clone(), &format.lines, request.range.clone())?,
+            lines: match &request.only {
+                Some(offsets) => LineReader::for_lines_at(file.clone(), offsets),
+                None => LineReader::new(file.clone(), &format.lines, request.range.clone())?,
+            },
             only: request.only.clone().map(|offsets| (offsets, 0)),
             gathered: Vec::new(),
             batch: BatchBuilder {

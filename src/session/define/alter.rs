@@ -1,17 +1,17 @@
 //! ALTER TABLE and ALTER VIEW.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::column::{
     bucketing, change_layout, check_bucket_count, check_columns, hash_version, skew,
 };
-use super::table::adopt_declared_columns;
+
 use super::{Define, check_name, find_column, find_database, find_table, look_up};
 use crate::error::Result;
 use crate::formats::Format;
 use crate::sql::command::{Alter, StorageChange, TableChange};
 use crate::sql::{FileFormat, Name};
+use crate::storage::Location;
 use crate::warehouse::{Layout, Partition, Table, TableKind};
 use crate::{bail, bind, error};
 
@@ -98,9 +98,9 @@ impl Define<'_, '_> {
         }
         if table.view().is_none() {
             self.fetch_avro_schema(&mut table)?;
-            follow_properties(&mut table)?;
+            follow_properties(old, &mut table)?;
         }
-        let table = self.editor.alter_table(old, table);
+        let table = self.editor.alter_table(old, table)?;
         if matches!(change, TableChange::Columns { cascade: true, .. }) && table.is_partitioned() {
             let partitions = self.editor.partitions(&table, &[])?;
             self.change_layouts(&table, &partitions, |layout| {
@@ -179,16 +179,16 @@ impl Define<'_, '_> {
             || old.location != home
             || is_shared(self.editor.claims(&home)?)
         {
-            self.editor.alter_table(old, table);
+            self.editor.alter_table(old, table)?;
             return Ok(());
         }
         table.location = self.run.permit(&self.editor, database.location.join(&table.name))?;
         self.move_files(&old.location, &table.location, None)?;
-        let table = self.editor.alter_table(old, table);
+        let table = self.editor.alter_table(old, table)?;
         for partition in
             self.editor.partitions(&table, &[])?.iter().filter(|_| table.is_partitioned())
         {
-            if let Ok(inside) = partition.location.strip_prefix(&old.location) {
+            if let Some(inside) = partition.location.strip_prefix(&old.location) {
                 self.editor.put_partition(
                     &table,
                     Partition {
@@ -201,16 +201,17 @@ impl Define<'_, '_> {
         Ok(())
     }
 
-    pub fn move_files(&mut self, from: &Path, to: &Path, keep: Option<&Path>) -> Result<()> {
+    pub fn move_files(
+        &mut self,
+        from: &Location,
+        to: &Location,
+        keep: Option<&Location>,
+    ) -> Result<()> {
         if from == to {
             return Ok(());
         }
         if !self.editor.files_under(to)?.is_empty() {
-            bail!(
-                DuplicateFile,
-                "the files cannot move to {}, which already has files",
-                to.display()
-            );
+            bail!(DuplicateFile, "the files cannot move to {}, which already has files", to);
         }
         self.editor.move_directory(from, to, keep)
     }
@@ -241,13 +242,15 @@ fn check_kind(table: &Table, is_view: bool, change: &TableChange) -> Result<()> 
 }
 
 /// Brings into line what properties decide: the kind, the hash, and an Avro table's columns.
-fn follow_properties(table: &mut Table) -> Result<()> {
-    table.kind = if table.flag("EXTERNAL") { TableKind::External } else { TableKind::Managed };
+fn follow_properties(old: &Table, table: &mut Table) -> Result<()> {
+    if table.flag("EXTERNAL") != old.flag("EXTERNAL") {
+        table.kind = if table.flag("EXTERNAL") { TableKind::External } else { TableKind::Managed };
+    }
     let version = hash_version(table)?;
     table.bucketing.iter_mut().for_each(|bucketing| bucketing.version = version);
     // SET SERDE and SET FILEFORMAT are often two steps, and what lies between them is no format.
     if Format::of(&table.storage, &table.properties).is_ok() {
-        adopt_declared_columns(table)?;
+        table.adopt_declared_columns()?;
     }
     check_columns(table)
 }

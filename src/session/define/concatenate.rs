@@ -48,9 +48,10 @@ impl Define<'_, '_> {
                 bail!(
                     SerializationFailure,
                     "another program changed {} during CONCATENATE",
-                    partition.location.display()
+                    partition.location
                 );
             }
+            self.editor.note_write(table, &partition.values);
             self.editor.retire(&partition.location, files, disposal_for(table, Disposal::Trash));
         }
         Ok(())

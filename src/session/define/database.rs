@@ -25,7 +25,7 @@ impl Define<'_, '_> {
         }
         let location = match &create.location {
             Some(written) => self.run.location(&self.editor, written)?,
-            None => self.editor.warehouse().root().join(format!("{name}.db")),
+            None => self.editor.home_of_databases()?.join(format!("{name}.db")),
         };
         let (comment, properties) = (create.comment.clone(), create.properties.clone());
         self.editor.put_database(Database {
@@ -88,6 +88,13 @@ impl Define<'_, '_> {
 
     pub fn create_function(&mut self, name: &Name, class: &str) -> Result<()> {
         builtin_for(&name.name, class)?;
+        if self.editor.warehouse().has_metastore() {
+            return Err(error!(
+                FeatureNotSupported,
+                "skep keeps no permanent functions in a metastore"
+            )
+            .hint("Use CREATE TEMPORARY FUNCTION."));
+        }
         let mut database = self.writable_database(&self.database_for(name)?.name)?;
         if database
             .properties

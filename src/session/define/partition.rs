@@ -12,8 +12,8 @@ use crate::bind::{self, Environment};
 use crate::error::Result;
 use crate::sql::Name;
 use crate::sql::command::{ColumnDefinition, Comparison, PartitionSpec};
-use crate::types::{self, Printer, Type};
-use crate::warehouse::names::partition_segment;
+use crate::types::{self, Type};
+use crate::warehouse::names::{canonical_value, partition_segment};
 use crate::warehouse::{DEFAULT_PARTITION, Disposal, Partition, PartitionValues, Table, TableKind};
 use crate::{bail, error};
 
@@ -87,19 +87,6 @@ fn typed(values: &[Option<&str>], ty: &Type, zone: Tz) -> Result<ArrayRef> {
     types::cast(&text, &Type::String, ty, zone)
 }
 
-/// A value as skep spells it in the catalog, `7` for `07`; `None` if it is not of the type.
-pub(super) fn canonical(value: &str, ty: &Type) -> Result<Option<String>> {
-    if *ty == Type::String {
-        return Ok(Some(value.to_owned()));
-    }
-    let array = typed(&[Some(value)], ty, Tz::UTC)?;
-    let mut text = Vec::new();
-    Ok(array.is_valid(0).then(|| {
-        Printer::new(&array, ty, Tz::UTC).write(0, &mut text);
-        String::from_utf8_lossy(&text).into_owned()
-    }))
-}
-
 impl Define<'_, '_> {
     /// Like [`matching_partitions`], but a partition that is named in full must exist.
     pub fn existing_partitions(
@@ -165,11 +152,8 @@ impl Define<'_, '_> {
                 self.run.check_write_in(&table.database)?;
                 // As in Hive, a relative location starts from the table's.
                 let is_relative = !written.starts_with('/') && !written.contains(":/");
-                let written = if is_relative {
-                    &table.location.join(written).to_string_lossy().into_owned()
-                } else {
-                    written
-                };
+                let written =
+                    if is_relative { &table.location.join(written).url() } else { written };
                 partition.location = self.run.location(&self.editor, written)?;
             }
             self.editor.put_partition(table, partition);
@@ -321,7 +305,7 @@ impl Define<'_, '_> {
         table.partition_keys[at].ty = key.ty.clone();
         table.comments.extend(key.comment.clone().map(|comment| (key.name.name.clone(), comment)));
         super::column::check_columns(&table)?;
-        let table = self.editor.alter_table(old, table);
+        let table = self.editor.alter_table(old, table)?;
         if !crate::warehouse::has_one_spelling(&key.ty) {
             return Ok(());
         }
@@ -329,7 +313,7 @@ impl Define<'_, '_> {
         for partition in self.editor.partitions(&table, &[])? {
             let Some(value) = &partition.values[at] else { continue };
             if let Some(respelled) =
-                canonical(value, &key.ty)?.filter(|respelled| respelled != value)
+                canonical_value(value, &key.ty)?.filter(|respelled| respelled != value)
             {
                 let mut values = partition.values.clone();
                 values[at] = Some(respelled);

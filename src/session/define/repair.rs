@@ -1,17 +1,18 @@
 //! MSCK: makes a table's partitions agree with its directories.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::Define;
-use super::partition::canonical;
+
 use crate::error::Result;
 use crate::sql::Name;
-use crate::warehouse::names::{is_hidden, parse_partition_segment};
-use crate::warehouse::{Partition, PartitionValues, Table, entries};
+use crate::storage::{Entry, Location, in_parallel};
+use crate::warehouse::names::{canonical_value, is_hidden, parse_partition_segment};
+use crate::warehouse::{Partition, PartitionValues, Table};
 use crate::{bail, error};
 
 /// How many names a message lists.
@@ -19,7 +20,9 @@ const LISTED: usize = 20;
 
 #[derive(Default)]
 struct Survey {
-    found: Vec<(PartitionValues, PathBuf)>,
+    found: Vec<(PartitionValues, Location)>,
+    /// The directories of known partitions that were met.
+    seen: HashSet<Location>,
     /// What is no partition, and why.
     strays: Vec<String>,
 }
@@ -37,8 +40,8 @@ impl Define<'_, '_> {
             ));
         }
         let known = self.editor.partitions(&table, &[])?;
-        let locations: HashSet<&Path> =
-            known.iter().map(|partition| partition.location.as_path()).collect();
+        let locations: HashSet<&Location> =
+            known.iter().map(|partition| &partition.location).collect();
         let mut survey = Survey::default();
         self.survey(&table, &table.location, &mut Vec::new(), &locations, &mut survey)?;
 
@@ -53,16 +56,16 @@ impl Define<'_, '_> {
                 let partition = table.partition_name(&values);
                 self.run.warn(format!(
                     "{} is skipped: partition {partition} is in another directory",
-                    location.display()
+                    location
                 ))?;
             }
         }
         self.report_strays(&survey.strays)?;
-        let gone: Vec<_> = known
-            .iter()
-            .filter(|partition| !partition.location.exists())
-            .map(|partition| Partition::clone(partition))
-            .collect();
+        let exists = |partition: &Arc<Partition>| {
+            Ok(survey.seen.contains(&partition.location) || partition.location.status()?.is_some())
+        };
+        let gone = known.iter().zip(in_parallel(&known, exists)?).filter(|(_, exists)| !exists);
+        let gone: Vec<_> = gone.map(|(partition, _)| Partition::clone(partition)).collect();
         for (partitions, acts, done, undone) in [
             (&missing, add, "added", "found on disk and not in the catalog"),
             (&gone, drop, "dropped", "found in the catalog and not on disk"),
@@ -92,9 +95,9 @@ impl Define<'_, '_> {
     fn survey(
         &mut self,
         table: &Table,
-        directory: &Path,
+        directory: &Location,
         values: &mut PartitionValues,
-        known: &HashSet<&Path>,
+        known: &HashSet<&Location>,
         survey: &mut Survey,
     ) -> Result<()> {
         self.run.check()?;
@@ -102,24 +105,25 @@ impl Define<'_, '_> {
             survey.found.push((values.clone(), directory.to_owned()));
             return Ok(());
         };
-        for entry in entries(directory)?.into_iter().sorted_by_key(std::fs::DirEntry::file_name) {
-            let (name, path) = (entry.file_name(), entry.path());
+        for Entry { location: path, is_directory, .. } in directory.entries()? {
+            let name = path.name();
             let segment =
                 name.to_str().and_then(parse_partition_segment).filter(|(own, _)| *own == key.name);
-            if known.contains(path.as_path()) || (is_hidden(&name) && segment.is_none()) {
+            if known.contains(&path) {
+                survey.seen.extend(is_directory.then_some(path));
                 continue;
             }
-            let value = match segment.filter(|_| path.is_dir()) {
+            if is_hidden(name) && segment.is_none() {
+                continue;
+            }
+            let value = match segment.filter(|_| is_directory) {
                 Some((_, None)) => Ok(None),
-                Some((_, Some(value))) => canonical(&value, &key.ty)?
+                Some((_, Some(value))) => canonical_value(&value, &key.ty)?
                     .map(Some)
                     .ok_or_else(|| format!("\"{value}\" is not of type {}", key.ty)),
                 // A file beside the partitions belongs to none, and Hive goes on past it too.
-                None if !path.is_dir() => {
-                    self.run.warn(format!(
-                        "{} is in no partition, so no query reads it",
-                        path.display()
-                    ))?;
+                None if !is_directory => {
+                    self.run.warn(format!("{} is in no partition, so no query reads it", path))?;
                     continue;
                 }
                 None if known.iter().any(|location| location.starts_with(&path)) => continue,
@@ -128,13 +132,13 @@ impl Define<'_, '_> {
             match value {
                 Ok(value) => {
                     if path.is_symlink() {
-                        self.run.source_path(&self.editor, &path.to_string_lossy())?;
+                        self.run.readable(&self.editor, path.clone())?;
                     }
                     values.push(value);
                     self.survey(table, &path, values, known, survey)?;
                     values.pop();
                 }
-                Err(reason) => survey.strays.push(format!("{} ({reason})", path.display())),
+                Err(reason) => survey.strays.push(format!("{} ({reason})", path)),
             }
         }
         Ok(())

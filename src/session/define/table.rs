@@ -1,8 +1,7 @@
 //! CREATE TABLE in its three forms, DROP, TRUNCATE and ANALYZE.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -11,13 +10,14 @@ use sqlparser::tokenizer::Span;
 use super::column::{bucketing, check_columns, skew};
 use super::{Define, check_name, find_column, find_table, look_up, matching_partitions};
 use crate::bind::{self, BoundQuery};
-use crate::error::{OnPath, Result};
-use crate::formats::{Format, Storage};
+use crate::error::Result;
+use crate::formats::Storage;
 use crate::session::load::scan_directory;
 use crate::session::rows::Rows;
 use crate::session::write::{Destination, TableDestination, Write, row_count};
 use crate::sql::command::{CreateTable, PartitionSpec};
 use crate::sql::{Ident, Name};
+use crate::storage::Location;
 use crate::types::Column;
 use crate::warehouse::{
     Database, Disposal, Properties, STATISTICS, Table, TableKind, disposal_for,
@@ -42,7 +42,7 @@ impl Define<'_, '_> {
             skew: None,
             comments: BTreeMap::new(),
             constraints: Vec::new(),
-            location: PathBuf::new(),
+            location: Location::default(),
             owner: self.run.user.name.clone(),
             created: self.run.now.timestamp(),
         })
@@ -74,7 +74,7 @@ impl Define<'_, '_> {
         self.describe_columns(&mut table, create, query.as_ref())?;
         table.location = match &create.location {
             Some(written) => self.run.location(&self.editor, written)?,
-            None if create.temporary => PathBuf::new(),
+            None if create.temporary => Location::default(),
             None => self.run.permit(&self.editor, database.location.join(&table.name))?,
         };
         let table = self.editor.create_table(table)?;
@@ -146,10 +146,10 @@ impl Define<'_, '_> {
         let urls = [&mut table.properties, &mut table.storage.properties]
             .map(|properties| properties.remove("avro.schema.url"));
         let Some(url) = urls.into_iter().flatten().find(|url| url != "none") else { return Ok(()) };
-        let path = self.run.source_path(&self.editor, &url)?;
+        let path = self.run.readable(&self.editor, self.run.named(&self.editor, &url)?)?;
         table.properties.insert(
             "avro.schema.literal".to_owned(),
-            fs::read_to_string(&path).on_path("read", &path)?,
+            String::from_utf8_lossy(&path.read()?).into_owned(),
         );
         self.run.notice(format!("the schema in {url} is copied to avro.schema.literal; if the file changes, set avro.schema.url again"))
     }
@@ -197,7 +197,7 @@ impl Define<'_, '_> {
             let key = table.columns.remove(find_column(&table.columns, name)?);
             table.partition_keys.push(key);
         }
-        adopt_declared_columns(table)?;
+        table.adopt_declared_columns()?;
         check_columns(table)?;
         if let Some(buckets) = &create.buckets {
             table.bucketing = Some(bucketing(table, buckets)?);
@@ -218,7 +218,7 @@ impl Define<'_, '_> {
             bail!(
                 DuplicateFile,
                 "CREATE TABLE AS needs an empty directory, and {} has files",
-                table.location.display()
+                table.location
             );
         }
         // The partition keys may stand anywhere among the query's columns.
@@ -297,6 +297,7 @@ impl Define<'_, '_> {
         }
         self.editor.rely_on(&table);
         for partition in self.existing_partitions(&table, spec)? {
+            self.editor.note_write(&table, &partition.values);
             self.editor.clear(&partition.location, disposal_for(&table, Disposal::Trash))?;
         }
         Ok(())
@@ -350,25 +351,10 @@ impl Define<'_, '_> {
             let mut properties = table.properties.clone();
             properties.retain(|name, _| !STATISTICS.contains(&name.as_str()));
             properties.extend(statistics());
-            self.editor.alter_table(&table, Table { properties, ..Table::clone(&table) });
+            self.editor.alter_table(&table, Table { properties, ..Table::clone(&table) })?;
         }
         let summary =
             statistics().skip(1).map(|(name, figure)| format!("{name}={figure}")).join(", ");
         self.run.notice(format!("{} stats: [{summary}]", table.qualified_name()))
     }
-}
-
-/// An Avro table's columns are those of its schema, and a CSV table's are text, whatever the
-/// statement says.
-pub(super) fn adopt_declared_columns(table: &mut Table) -> Result<()> {
-    let format = Format::of(&table.storage, &table.properties)?;
-    match format.declared_columns()? {
-        Some(columns) => table.columns = columns,
-        None => {
-            for column in &mut table.columns {
-                column.ty = format.stored_type(&column.ty)?;
-            }
-        }
-    }
-    Ok(())
 }

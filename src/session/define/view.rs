@@ -1,10 +1,13 @@
 //! Views.
 
+use itertools::Itertools;
+
 use super::Define;
 use super::column::check_columns;
 use crate::error::Result;
-use crate::sql::Ident;
+use crate::settings::Quoting;
 use crate::sql::command::{CreateView, ViewQuery};
+use crate::sql::{Ident, Parser, parse_with};
 use crate::types::Column;
 use crate::warehouse::{Table, TableKind, View};
 use crate::{bail, bind, error};
@@ -20,7 +23,9 @@ impl Define<'_, '_> {
         let mut view = self.blank_table(&database, &create.name)?;
         view.properties = create.properties.clone();
         self.set_query(&mut view, &create.query)?;
+        let produced = view.columns.clone();
         name_columns(&mut view, &create.columns)?;
+        self.expand_for_hive(&mut view, &produced)?;
         split_off_keys(&mut view, create.partitioned_on.iter().map(|key| key.name.as_str()))?;
         match existing {
             Some(old) => self.replace_view(&old, Table { id: old.id, ..view }),
@@ -31,6 +36,8 @@ impl Define<'_, '_> {
     pub fn alter_view_query(&mut self, old: &Table, query: &ViewQuery) -> Result<()> {
         let mut view = Table { comments: Default::default(), ..old.clone() };
         self.set_query(&mut view, query)?;
+        let produced = view.columns.clone();
+        self.expand_for_hive(&mut view, &produced)?;
         split_off_keys(&mut view, old.partition_keys.iter().map(|key| key.name.as_str()))?;
         self.replace_view(old, view)
     }
@@ -50,6 +57,51 @@ impl Define<'_, '_> {
         Ok(())
     }
 
+    /// Hive reads a view's text in the reader's own database and with its own quoting, and takes the
+    /// names of the columns from it. `produced` are those that the query gives.
+    fn expand_for_hive(&self, table: &mut Table, produced: &[Column]) -> Result<()> {
+        let TableKind::View(view) = &mut table.kind else { return Ok(()) };
+        if !self.editor.warehouse().has_metastore() {
+            return Ok(());
+        }
+        let disputed: &[char] = match view.quoting {
+            Quoting::Hive => &[],
+            Quoting::Auto => &['"'],
+            Quoting::Postgres => &['"', '\\'],
+        };
+        if view.text.contains(disputed) {
+            return Err(error!(
+                FeatureNotSupported,
+                "Hive could read the quotes or backslashes of this view differently"
+            )
+            .hint("Quote names with backticks and strings with ', or SET skep.quoting=hive."));
+        }
+        view.quoting = Quoting::Hive;
+        let environment = self.run.environment_at(self.editor.without_temporary_tables())?;
+        let parse = |text: &str| parse_with(text, Quoting::Hive, Parser::query);
+        let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));
+        for (at, database) in
+            bind::bare_tables(&environment, &parse(&view.text)?)?.into_iter().rev()
+        {
+            let offset = crate::session::script::offset_at(&view.text, at.line, at.column);
+            view.text.insert_str(offset, &format!("{}.", quoted(&database)));
+        }
+        if produced != table.columns {
+            let names = produced.iter().zip(&table.columns);
+            let names =
+                names.map(|(old, new)| format!("{} AS {}", quoted(&old.name), quoted(&new.name)));
+            view.text = format!(
+                "SELECT {} FROM ({}\n) {}",
+                names.format(", "),
+                view.text,
+                quoted(&table.name)
+            );
+        }
+        bind::query(&environment, &parse(&view.text)?)
+            .map(drop)
+            .map_err(|error| error.relocate(None))
+    }
+
     fn replace_view(&mut self, old: &Table, new: Table) -> Result<()> {
         if old.partition_keys != new.partition_keys
             && old.is_partitioned()
@@ -61,14 +113,14 @@ impl Define<'_, '_> {
                 old.name
             );
         }
-        let new = self.editor.alter_table(old, new);
+        let new = self.editor.alter_table(old, new)?;
         self.refuse_cycle(&new)
     }
 
     /// Binds the view once more, now that its name stands for the new query.
     fn refuse_cycle(&self, table: &Table) -> Result<()> {
         let Some(view) = table.view() else { return Ok(()) };
-        let query = crate::sql::parse_with(&view.text, view.quoting, crate::sql::Parser::query)?;
+        let query = parse_with(&view.text, view.quoting, Parser::query)?;
         let environment = self.run.environment_at(self.editor.without_temporary_tables())?;
         bind::query(&environment, &query).map(drop).map_err(|error| error.relocate(None))
     }

@@ -154,8 +154,8 @@ fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     names.into_iter().map(|name| quote_name(name)).join(", ")
 }
 
-fn location(path: &std::path::Path) -> String {
-    format!("LOCATION\n  {}\n", quote_string(&super::describe::uri(path)))
+fn location(location: &crate::storage::Location) -> String {
+    format!("LOCATION\n  {}\n", quote_string(&location.hadoop_url()))
 }
 
 fn properties(clause: &str, properties: &Properties) -> String {

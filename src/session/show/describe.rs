@@ -1,7 +1,5 @@
 //! DESCRIBE.
 
-use std::path::Path;
-
 use chrono::DateTime;
 use itertools::Itertools;
 
@@ -117,7 +115,7 @@ impl Run<'_> {
         sheet.row(["Owner:", &table.owner]);
         sheet.row(["CreateTime:", &created.format("%a %b %d %H:%M:%S %Z %Y").to_string()]);
         if table.view().is_none() {
-            sheet.row(["Location:", &uri(&partition.location)]);
+            sheet.row(["Location:", &partition.location.hadoop_url()]);
         }
         sheet.row(["Table Type:", kind(table)]);
         sheet.properties("Table Parameters:", &table.properties);
@@ -203,7 +201,7 @@ fn summarise(sheet: &mut Sheet, table: &Table, partition: &Partition) {
         Some(view) => format!("viewOriginalText:{}", view.text),
         None => format!(
             "location:{}, inputFormat:{}, outputFormat:{}, serializationLib:{}",
-            uri(&partition.location),
+            partition.location.hadoop_url(),
             storage.input_format,
             storage.output_format,
             storage.serde
@@ -238,8 +236,14 @@ pub fn database(database: &Database, extended: bool) -> Result<Rows> {
     let Database { name, comment, owner, location, properties } = database.clone();
     let parameters =
         if extended && !properties.is_empty() { braced(&properties) } else { String::new() };
-    let row =
-        [name, comment.unwrap_or_default(), uri(&location), owner, "USER".to_owned(), parameters];
+    let row = [
+        name,
+        comment.unwrap_or_default(),
+        location.hadoop_url(),
+        owner,
+        "USER".to_owned(),
+        parameters,
+    ];
     Rows::of_text(
         &["db_name", "comment", "location", "owner_name", "owner_type", "parameters"],
         [row],
@@ -280,8 +284,4 @@ fn kind(table: &Table) -> &'static str {
 
 fn braced(properties: &Properties) -> String {
     format!("{{{}}}", properties.iter().map(|(name, value)| format!("{name}={value}")).join(", "))
-}
-
-pub fn uri(path: &Path) -> String {
-    format!("file:{}", path.display())
 }

@@ -1,0 +1,183 @@
+//! skep's definitions as the metastore's records. Each is written over the record that it
+//! replaces, so that what skep does not know of stays.
+
+use std::collections::BTreeMap;
+
+use super::decode::{self, COLLECTION_DELIMITER, HASH_VERSION};
+use super::fields::{column, database, descriptor, partition, serde, skew, table};
+use super::value::{Record, Value};
+use crate::error::Result;
+use crate::storage::Location;
+use crate::types::{Column, HashVersion};
+use crate::warehouse::{
+    DEFAULT_PARTITION, Database, Layout, Partition, Properties, STATISTICS, Table, TableKind,
+};
+
+/// `PrincipalType.USER`.
+const USER: Value = Value::I32(1);
+
+pub fn database(old: Option<&Record>, new: &Database) -> Result<Record> {
+    let before = old.map(decode::database).transpose()?;
+    let mut record = old.cloned().unwrap_or_default();
+    record.set(database::NAME, &new.name);
+    record.set(database::DESCRIPTION, new.comment.as_deref().unwrap_or_default());
+    set_location(&mut record, database::LOCATION, &new.location);
+    if before.as_ref().is_none_or(|before| before.owner != new.owner) {
+        record.set(database::OWNER, &new.owner);
+        record.set(database::OWNER_TYPE, USER);
+    }
+    let before = before.map(|before| before.properties).unwrap_or_default();
+    patch(&mut record, database::PARAMETERS, &before, &new.properties);
+    Ok(record)
+}
+
+pub fn table(old: Option<&Record>, new: &Table) -> Result<Record> {
+    let before = old.map(decode::table).transpose()?;
+    let mut record = old.cloned().unwrap_or_default();
+    record.set(table::NAME, &new.name);
+    record.set(table::DATABASE, &new.database);
+    record.set(table::OWNER, &new.owner);
+    record.set(table::PARTITION_KEYS, columns(&new.partition_keys, &new.comments));
+    let mut stored = record.record(table::DESCRIPTOR).clone();
+    let mut properties = new.properties.clone();
+    match new.view() {
+        Some(view) => {
+            record.set(table::KIND, "VIRTUAL_VIEW");
+            if before.as_ref().is_none_or(|before| before.kind != new.kind) {
+                record.set(table::ORIGINAL_TEXT, &view.text);
+                record.set(table::EXPANDED_TEXT, &view.text);
+            }
+            let layout = Layout { storage: decode::storage(&stored), ..new.layout() };
+            set_layout(&mut stored, &layout, new);
+        }
+        None => {
+            let is_external = new.kind == TableKind::External || new.flag("EXTERNAL");
+            record.set(table::KIND, if is_external { "EXTERNAL_TABLE" } else { "MANAGED_TABLE" });
+            set_layout(&mut stored, &new.layout(), new);
+            set_location(&mut stored, descriptor::LOCATION, &new.location);
+            set_skew(&mut stored, new);
+        }
+    }
+    if let Some(bucketing) = &new.bucketing {
+        let version = if bucketing.version == HashVersion::V2 { "2" } else { "1" };
+        properties.insert(HASH_VERSION.to_owned(), version.to_owned());
+    }
+    if let Some(before) = before.as_ref().filter(|before| before.view().is_none()) {
+        // A metastore moves the files of a renamed table itself, unless the location is new.
+        if before.key() != new.key() && before.location == new.location {
+            let written = stored.text(descriptor::LOCATION);
+            let respelled =
+                written.strip_suffix('/').map_or_else(|| format!("{written}/"), str::to_owned);
+            stored.set(descriptor::LOCATION, &respelled);
+        }
+    }
+    record.set(table::DESCRIPTOR, stored);
+    let before = before.map(|before| before.properties.clone()).unwrap_or_default();
+    patch(&mut record, table::PARAMETERS, &before, &properties);
+    Ok(record)
+}
+
+/// A new partition starts from its table's record, `owner`.
+pub fn partition(old: Option<&Record>, new: &Partition, table: &Table, owner: &Record) -> Record {
+    let mut record = old.cloned().unwrap_or_else(|| {
+        let mut record = Record::default();
+        let values = new.values.iter().map(|value| value.as_deref().unwrap_or(DEFAULT_PARTITION));
+        record.set(partition::VALUES, values.collect::<Value>());
+        record
+            .0
+            .extend(owner.0.get(&table::CATALOG).map(|name| (partition::CATALOG, name.clone())));
+        record.set(partition::DESCRIPTOR, owner.record(table::DESCRIPTOR).clone());
+        record
+    });
+    if table.view().is_none() {
+        let mut stored = record.record(partition::DESCRIPTOR).clone();
+        set_layout(&mut stored, new, table);
+        set_location(&mut stored, descriptor::LOCATION, &new.location);
+        record.set(partition::DESCRIPTOR, stored);
+    }
+    record
+}
+
+/// The metastore counts files and bytes anew when it finds those missing.
+pub fn forget_statistics(record: &mut Record, field: i16) {
+    let mut properties = record.properties(field);
+    properties.retain(|name, _| name != "rawDataSize" && !STATISTICS.contains(&name.as_str()));
+    record.set(field, &properties);
+}
+
+/// Makes in a record's parameters the changes that lead from `before` to `after`.
+fn patch(record: &mut Record, field: i16, before: &Properties, after: &Properties) {
+    let mut properties = record.properties(field);
+    properties.retain(|name, _| after.contains_key(name) || !before.contains_key(name));
+    let changed = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
+    properties.extend(changed.map(|(name, value)| (name.clone(), value.clone())));
+    record.set(field, &properties);
+}
+
+fn set_location(record: &mut Record, field: i16, location: &Location) {
+    if decode::location(record.text(field)).ok().as_ref() != Some(location) {
+        record.set(field, &location.hadoop_url());
+    }
+}
+
+fn columns(columns: &[Column], comments: &BTreeMap<String, String>) -> Value {
+    let field = |column: &Column| {
+        let mut field = Record::of([(&column.name).into(), (&column.ty.to_string()).into()]);
+        field.0.extend(comments.get(&column.name).map(|comment| (column::COMMENT, comment.into())));
+        field
+    };
+    columns.iter().map(field).collect()
+}
+
+fn set_layout(stored: &mut Record, Layout { columns, storage, bucketing }: &Layout, table: &Table) {
+    stored.set(descriptor::COLUMNS, self::columns(columns, &table.comments));
+    stored.0.entry(descriptor::PARAMETERS).or_insert(Value::Map(Vec::new()));
+
+    let mut serde = stored.record(descriptor::SERDE).clone();
+    let [before, after] =
+        [decode::storage(stored).properties, storage.properties.clone()].map(|mut properties| {
+            let delimiter = properties.get(COLLECTION_DELIMITER[0]).cloned();
+            properties
+                .extend(delimiter.map(|delimiter| (COLLECTION_DELIMITER[1].to_owned(), delimiter)));
+            properties
+        });
+    patch(&mut serde, serde::PARAMETERS, &before, &after);
+    if table.view().is_none() {
+        serde.set(serde::CLASS, &storage.serde);
+        stored.set(descriptor::INPUT_FORMAT, &storage.input_format);
+        stored.set(descriptor::OUTPUT_FORMAT, &storage.output_format);
+    }
+    stored.set(descriptor::SERDE, serde);
+
+    let name = |at: &usize| columns.get(*at).map_or("", |column| &column.name);
+    let order = |(at, ascends): &(usize, bool)| {
+        Record::of([name(at).into(), Value::I32((*ascends).into())])
+    };
+    let count = bucketing.as_ref().map_or(-1, |bucketing| bucketing.count.cast_signed());
+    stored.set(descriptor::BUCKET_COUNT, Value::I32(count));
+    let hashed = bucketing.iter().flat_map(|bucketing| &bucketing.columns);
+    stored.set(descriptor::BUCKET_COLUMNS, hashed.map(name).collect::<Value>());
+    let sorted = bucketing.iter().flat_map(|bucketing| &bucketing.sorted_by);
+    stored.set(descriptor::SORT_COLUMNS, sorted.map(order).collect::<Value>());
+}
+
+fn set_skew(stored: &mut Record, table: &Table) {
+    if decode::skew(stored) == table.skew {
+        return;
+    }
+    let mut skewed =
+        Record::of([Value::List(Vec::new()), Value::List(Vec::new()), Value::Map(Vec::new())]);
+    if let Some(described) = &table.skew {
+        skewed.set(skew::COLUMNS, described.columns.iter().collect::<Value>());
+        skewed.set(
+            skew::VALUES,
+            described
+                .values
+                .iter()
+                .map(|values| values.iter().collect::<Value>())
+                .collect::<Value>(),
+        );
+    }
+    stored.set(descriptor::SKEW, skewed);
+    stored.set(descriptor::SKEW_HAS_DIRECTORIES, Value::Bool(false));
+}
