@@ -21,6 +21,7 @@ mod recovery;
 mod reducers;
 mod script;
 mod shortcuts;
+mod site;
 mod sql;
 mod support;
 mod text;

@@ -1,0 +1,186 @@
+//! A real Hive, its metastore and HDFS.
+
+use std::env;
+use std::process::Command;
+
+use itertools::Itertools;
+
+use super::services::{Relay, Service};
+use super::{Site, store};
+use crate::support::{PASSWORD, Server, numbers, stdout, write};
+
+const RENAMES: &[&str] = &["rename2"];
+const EDITS: &[&str] = &["alter_table", "drop_table", "add_partitions", "alter_partitions"];
+
+/// The job as it was first written for Hive.
+const FUNNEL: &str = "SELECT cookie, group_first(page) page, group_first(log_time) log_time FROM
+    (SELECT * FROM clicks WHERE pt = '21' DISTRIBUTE BY cookie SORT BY log_time ASC) t GROUP BY cookie";
+
+struct Hadoop {
+    site: Site,
+    /// Where Hive keeps its tables.
+    root: String,
+    metastore_port: u16,
+}
+
+impl Hadoop {
+    #[track_caller]
+    fn hive(&self, script: &str) -> String {
+        let mut command = Command::new(env::var_os("HIVE_ORACLE").unwrap());
+        command.args(["--hiveconf", &format!("hive.metastore.uris=thrift://127.0.0.1:{}", self.metastore_port)]);
+        command.args(["--hiveconf", "hive.compute.query.using.stats=true", "--hiveconf", "hive.stats.autogather=true"]);
+        stdout(&command.args(["-e", &script.replace("; ", ";\n")]).output().unwrap())
+    }
+}
+
+#[test]
+#[ignore = "needs HIVE_ORACLE"]
+fn skep_joins_a_hadoop_site() {
+    let hdfs = Service::start("hdfs", &[]);
+    let hdfs_relay = Relay::to(&hdfs);
+    let root = format!("hdfs://127.0.0.1:{}/user/hive/warehouse", hdfs.port);
+    let metastore = Service::start("metastore", &["--hiveconf", &format!("hive.metastore.warehouse.dir={root}")]);
+    let metastore_relay = Relay::to(&metastore);
+    let mut site = Site::new(None);
+    site.flags = vec!["--metastore".to_owned(), format!("thrift://127.0.0.1:{}", metastore_relay.port)];
+    let hadoop = Hadoop { site, root, metastore_port: metastore.port };
+    let Hadoop { site, root, .. } = &hadoop;
+
+    hive_and_skep_share_tables(&hadoop, &metastore_relay);
+    store::statements_do_what_they_do_on_disk(site, root);
+    store::a_running_query_keeps_its_files(site, root);
+    store::a_commit_cut_short_at_any_request_is_undone(site, root, &metastore_relay, EDITS);
+    store::readers_see_nothing_of_a_commit_under_way(site, root, &metastore_relay, EDITS, 3);
+    store::passing_errors_are_retried(site, &metastore_relay, &["get_table_req"]);
+    store::a_stopped_service_loses_nothing(site, root, &metastore, &metastore_relay, EDITS, "metastore");
+    metastore.stop();
+
+    let (embedded, root) = (Site::new(None), format!("hdfs://127.0.0.1:{}/embedded", hdfs_relay.port));
+    store::two_passes_read_the_input_twice_in_few_requests(&embedded, &root);
+    store::a_commit_cut_short_at_any_request_is_undone(&embedded, &root, &hdfs_relay, RENAMES);
+    store::readers_see_nothing_of_a_commit_under_way(&embedded, &root, &hdfs_relay, RENAMES, 6);
+    store::passing_errors_are_retried(&embedded, &hdfs_relay, &["getListing"]);
+    hadoop_conf_dir_names_the_name_nodes(&embedded, hdfs.port);
+    store::a_stopped_service_loses_nothing(&embedded, &root, &hdfs, &hdfs_relay, RENAMES, "HDFS");
+}
+
+fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {
+    let Hadoop { site, root, .. } = hadoop;
+    write(site.sandbox.local.join("r.avsc"), r#"{"type": "record", "name": "r", "fields": [{"name": "n", "type": "int"}]}"#);
+    site.script("dfs -put r.avsc /r.avsc");
+    let schema = root.replace("user/hive/warehouse", "r.avsc");
+    let by_hive = hadoop.hive(&format!(
+        "CREATE TABLE clicks (cookie string COMMENT 'who', page string, log_time bigint) COMMENT 'raw' PARTITIONED BY (pt string); \
+         INSERT INTO clicks PARTITION (pt = '21') SELECT concat('c', n % 50), concat('p', n), n * 7919 % 1000 FROM ({}) t; \
+         INSERT INTO clicks PARTITION (pt = '22') SELECT 'c0', 'other', -1; \
+         CREATE TABLE firsts LIKE clicks; INSERT INTO firsts PARTITION (pt = '21') SELECT 'stale', '', 0; \
+         CREATE TABLE lists (a array<int>) ROW FORMAT DELIMITED COLLECTION ITEMS TERMINATED BY '|'; \
+         INSERT INTO lists SELECT array(1, 2); \
+         CREATE VIEW late AS SELECT cookie FROM clicks WHERE log_time < 0; \
+         CREATE TABLE by_url STORED AS AVRO TBLPROPERTIES ('avro.schema.url' = '{schema}'); \
+         CREATE TABLE hours (n int) PARTITIONED BY (h int); SET hive.typecheck.on.insert = false; \
+         ALTER TABLE hours ADD PARTITION (h = '07'); \
+         CREATE TABLE acid (n int) CLUSTERED BY (n) INTO 2 BUCKETS STORED AS ORC TBLPROPERTIES ('transactional' = 'true'); \
+         CREATE TABLE ice (n int) TBLPROPERTIES ('table_type' = 'ICEBERG'); \
+         CREATE TABLE wide (n int); \
+         ALTER TABLE wide SET TBLPROPERTIES ('storage_handler' = 'org.apache.hadoop.hive.hbase.HBaseStorageHandler'); \
+         {FUNNEL} ORDER BY cookie",
+        numbers(1000)
+    ));
+    assert_eq!(by_hive.lines().count(), 50);
+
+    let server = site.serve(&[]);
+    psql(&server, &format!("INSERT OVERWRITE TABLE firsts PARTITION (pt = '21') {FUNNEL}"));
+    let client = server.connect();
+    assert_eq!(client.run("SELECT * FROM late; SELECT a[1] FROM lists"), ["c0", "2"]);
+    let described = psql(&server, r"\d+ clicks") + &psql(&server, r"\dt+");
+    assert!(["who", "raw", "acid"].iter().all(|word| described.contains(word)), "{described}");
+    for (table, kind) in [("acid", "ACID"), ("ice", "Iceberg"), ("wide", "HBase")] {
+        for statement in ["SELECT * FROM", "DROP TABLE", "INSERT INTO"] {
+            let error = client.error(&format!("{statement} {table} {}", if statement == "INSERT INTO" { "VALUES (1)" } else { "" }));
+            assert_eq!(error.code().code(), "0A000");
+            assert!(error.message().contains(&format!("default.{table} is an {kind}")), "{error}");
+        }
+    }
+    for (statement, sqlstate) in [
+        ("CREATE TABLE k (n int NOT NULL)", "0A000"),
+        ("CREATE TABLE k (n int) TBLPROPERTIES ('transactional' = 'true')", "0A000"),
+        ("CREATE VIEW k AS SELECT \"cookie\" FROM \"clicks\"", "0A000"),
+        ("CREATE FUNCTION group_first AS 'GroupFirst'", "0A000"),
+        ("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT * FROM lists", "0A000"),
+        ("ALTER TABLE lists RENAME TO k; ALTER TABLE hours RENAME TO lists; ALTER TABLE k RENAME TO hours", "0A000"),
+        ("ALTER DATABASE default SET LOCATION '/user/hive/warehouse/lists'", "0A000"),
+        ("CREATE TABLE k (n int) LOCATION '/user'", "42501"),
+    ] {
+        assert_eq!(server.connect().sqlstate(statement), sqlstate, "{statement}");
+    }
+    client.run(
+        "INSERT INTO lists SELECT array(3); INSERT INTO by_url VALUES (5); ALTER TABLE by_url SET TBLPROPERTIES ('a' = 'b');
+         INSERT INTO hours PARTITION (h = 7) VALUES (7);
+         CREATE DATABASE made COMMENT 'by skep'; USE made;
+         CREATE TABLE m (n int COMMENT 'a number', a array<int>) PARTITIONED BY (p string) CLUSTERED BY (n) INTO 2 BUCKETS
+             ROW FORMAT DELIMITED COLLECTION ITEMS TERMINATED BY '|';
+         INSERT INTO m PARTITION (p) VALUES (1, array(1, 2), 'x/y'), (2, array(3, 4), NULL);
+         CREATE VIEW v (second) AS WITH c AS (SELECT * FROM m) SELECT a[1] AS item FROM c;
+         CREATE TABLE o STORED AS ORC AS SELECT n FROM m",
+    );
+    client.run("ALTER TABLE o RENAME TO renamed; USE default");
+    assert_eq!(client.run("SELECT * FROM hours WHERE h = 7; SHOW PARTITIONS hours"), ["7 7", "h=7"]);
+
+    // A transaction does not overrule what Hive does meanwhile.
+    let late = server.connect();
+    late.run("BEGIN; INSERT INTO hours PARTITION (h = 8) VALUES (8)");
+    let read = hadoop.hive(
+        "SELECT cookie, page, log_time FROM firsts ORDER BY cookie; SELECT count(*) FROM firsts; SELECT count(*) FROM lists; \
+         SELECT n FROM by_url; SELECT second FROM made.v ORDER BY second; SELECT sum(n) FROM made.renamed; \
+         SELECT n, p FROM made.m TABLESAMPLE (BUCKET 2 OUT OF 2); SHOW TBLPROPERTIES by_url ('avro.schema.url'); \
+         ALTER TABLE hours ADD COLUMNS (m int); INSERT INTO made.renamed SELECT 10",
+    );
+    assert_eq!(read.trim_end(), format!("{by_hive}50\n2\n5\n2\n4\n3\n1\tx/y\n{schema}"));
+    assert_eq!(late.sqlstate("COMMIT"), "40001");
+    assert_eq!(client.run("SELECT sum(n) FROM made.renamed"), ["13"]);
+
+    partitions_come_by_filter_and_in_pages(&server, relay);
+    // Before 2.3, Hive has only the older calls.
+    relay.hide(&["get_table_req", "get_table_objects_by_name_req"]);
+    assert_eq!(client.run("SELECT count(*) FROM lists, pg_tables WHERE tablename = 'lists'"), ["2"]);
+    relay.hide(&[]);
+}
+
+fn partitions_come_by_filter_and_in_pages(server: &Server, relay: &Relay) {
+    let client = server.connect();
+    let all = (0..310).map(|day| format!("PARTITION (day = 'd{day:03}')")).join(" ");
+    client.run(&format!("CREATE TABLE days (n int) PARTITIONED BY (day string); ALTER TABLE days ADD {all}"));
+    let count = |sign, condition| {
+        relay.count(sign, || assert_eq!(client.run(&format!("SELECT count(*) FROM days WHERE {condition}")), ["0"]))
+    };
+    assert_eq!(count("get_partitions_by_names", "n = 1"), 2);
+    assert_eq!(count("get_partition_names_ps", "day = 'd007'"), 1);
+    assert_eq!(count("day=d299", "day > 'd300'"), 0);
+    assert_eq!(count("day=d301", "day > 'd300'"), 1);
+    client.run("DROP TABLE days");
+}
+
+/// The first name node of the service is down.
+fn hadoop_conf_dir_names_the_name_nodes(site: &Site, port: u16) {
+    let down = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let property = |name: &str, value: String| format!("<property><name>{name}</name><value>{value}</value></property>");
+    let name_nodes = [
+        property("dfs.ha.namenodes.site", "one,two".to_owned()),
+        property("dfs.namenode.rpc-address.site.one", down.local_addr().unwrap().to_string()),
+        property("dfs.namenode.rpc-address.site.two", format!("127.0.0.1:{port}")),
+    ];
+    std::thread::spawn(move || down.incoming().for_each(drop));
+    let directory = site.sandbox.root.join("hadoop");
+    for (file, settings) in [("core", property("fs.defaultFS", "hdfs://site".to_owned())), ("hdfs", name_nodes.concat())] {
+        write(directory.join(format!("{file}-site.xml")), format!("<configuration>{settings}</configuration>"));
+    }
+    let query = "CREATE TEMPORARY EXTERNAL TABLE t (s string) LOCATION 'hdfs:///embedded/steps/c'; SELECT * FROM t";
+    assert_eq!(site.with("HADOOP_CONF_DIR", directory.to_str().unwrap()).script(query), "b\n");
+}
+
+#[track_caller]
+fn psql(server: &Server, command: &str) -> String {
+    let url = format!("postgresql://skep@127.0.0.1:{}/default", server.port);
+    stdout(&Command::new("psql").env("PGPASSWORD", PASSWORD).args(["-X", &url, "-c", command]).output().unwrap())
+}
