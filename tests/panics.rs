@@ -34,6 +34,7 @@ fn a_session_outlives_a_panic() {
     let sandbox = Sandbox::new();
     let service = Service::start(ServiceOptions {
         warehouse: sandbox.warehouse.clone(),
+        metastore: None,
         threads: 1,
         memory_limit: 1 << 30,
         cluster: None,

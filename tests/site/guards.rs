@@ -13,7 +13,8 @@ fn a_connection_names_no_url_outside_the_allowed_prefixes() {
     let port = store.local_addr().unwrap().port();
     let hdfs = format!("hdfs://127.0.0.1:{port}");
     let site = Site::new(Some(port));
-    let server = site.serve(&["--allow-url", "s3://data/open", "--allow-url", &format!("{hdfs}/open/")]);
+    let server =
+        site.serve(&["--allow-url", "s3://data/open", "--allow-url", &format!("{hdfs}/open/")]);
     let client = server.connect();
     client.run("CREATE TABLE t (s string) PARTITIONED BY (p string)");
     for (url, sqlstate) in [
@@ -53,12 +54,21 @@ fn a_connection_names_no_url_outside_the_allowed_prefixes() {
             assert!(!error.to_string().contains("nter2"), "{error}");
         }
     }
-    for statement in ["COPY t TO 's3://data/open/f'", "LOAD DATA LOCAL INPATH 's3://data/open/f' INTO TABLE t PARTITION (p = 1)"] {
+    for statement in [
+        "COPY t TO 's3://data/open/f'",
+        "LOAD DATA LOCAL INPATH 's3://data/open/f' INTO TABLE t PARTITION (p = 1)",
+    ] {
         assert_eq!(client.sqlstate(statement), "0A000", "{statement}");
     }
     client.run("SET fs.s3a.access.key = AKIAKEY");
-    assert!(!server.log().contains("nter2") && !server.log().contains("AKIAKEY"), "{}", server.log());
-    assert!(!site.fails("SELECT nonsense('s3://AKIAKEY:hunter2@data')", &["42883"]).contains("hunter2"));
+    assert!(
+        !server.log().contains("nter2") && !server.log().contains("AKIAKEY"),
+        "{}",
+        server.log()
+    );
+    assert!(
+        !site.fails("SELECT nonsense('s3://AKIAKEY:hunter2@data')", &["42883"]).contains("hunter2")
+    );
     store.set_nonblocking(true).unwrap();
     assert!(store.accept().is_err(), "a refused statement reached the store");
 }
@@ -73,7 +83,8 @@ fn a_metastore_that_cannot_be_used_is_an_error_that_says_why() {
     ] {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut site = Site::new(None);
-        site.flags = vec!["--metastore".to_owned(), format!("thrift://{}", listener.local_addr().unwrap())];
+        site.flags =
+            vec!["--metastore".to_owned(), format!("thrift://{}", listener.local_addr().unwrap())];
         thread::spawn(move || {
             for mut socket in listener.incoming().flatten() {
                 let _ = socket.read(&mut [0; 1024]).and_then(|_| socket.write_all(reply));
@@ -85,6 +96,11 @@ fn a_metastore_that_cannot_be_used_is_an_error_that_says_why() {
     site.flags = vec!["--metastore".to_owned(), "metastore:9083".to_owned()];
     site.fails("SELECT 1", &["22023", "thrift://HOST:PORT"]);
     let mut command = crate::support::skep();
-    command.current_dir(&site.sandbox.local).args(["--warehouse", "hdfs:///warehouse", "-e", "SELECT 1"]);
+    command.current_dir(&site.sandbox.local).args([
+        "--warehouse",
+        "hdfs:///warehouse",
+        "-e",
+        "SELECT 1",
+    ]);
     assert!(failure(&command.output().unwrap()).contains("takes a local directory"));
 }

@@ -27,8 +27,16 @@ impl Hadoop {
     #[track_caller]
     fn hive(&self, script: &str) -> String {
         let mut command = Command::new(env::var_os("HIVE_ORACLE").unwrap());
-        command.args(["--hiveconf", &format!("hive.metastore.uris=thrift://127.0.0.1:{}", self.metastore_port)]);
-        command.args(["--hiveconf", "hive.compute.query.using.stats=true", "--hiveconf", "hive.stats.autogather=true"]);
+        command.args([
+            "--hiveconf",
+            &format!("hive.metastore.uris=thrift://127.0.0.1:{}", self.metastore_port),
+        ]);
+        command.args([
+            "--hiveconf",
+            "hive.compute.query.using.stats=true",
+            "--hiveconf",
+            "hive.stats.autogather=true",
+        ]);
         stdout(&command.args(["-e", &script.replace("; ", ";\n")]).output().unwrap())
     }
 }
@@ -39,10 +47,14 @@ fn skep_joins_a_hadoop_site() {
     let hdfs = Service::start("hdfs", &[]);
     let hdfs_relay = Relay::to(&hdfs);
     let root = format!("hdfs://127.0.0.1:{}/user/hive/warehouse", hdfs.port);
-    let metastore = Service::start("metastore", &["--hiveconf", &format!("hive.metastore.warehouse.dir={root}")]);
+    let metastore = Service::start(
+        "metastore",
+        &["--hiveconf", &format!("hive.metastore.warehouse.dir={root}")],
+    );
     let metastore_relay = Relay::to(&metastore);
     let mut site = Site::new(None);
-    site.flags = vec!["--metastore".to_owned(), format!("thrift://127.0.0.1:{}", metastore_relay.port)];
+    site.flags =
+        vec!["--metastore".to_owned(), format!("thrift://127.0.0.1:{}", metastore_relay.port)];
     let hadoop = Hadoop { site, root, metastore_port: metastore.port };
     let Hadoop { site, root, .. } = &hadoop;
 
@@ -52,10 +64,18 @@ fn skep_joins_a_hadoop_site() {
     store::a_commit_cut_short_at_any_request_is_undone(site, root, &metastore_relay, EDITS);
     store::readers_see_nothing_of_a_commit_under_way(site, root, &metastore_relay, EDITS, 3);
     store::passing_errors_are_retried(site, &metastore_relay, &["get_table_req"]);
-    store::a_stopped_service_loses_nothing(site, root, &metastore, &metastore_relay, EDITS, "metastore");
+    store::a_stopped_service_loses_nothing(
+        site,
+        root,
+        &metastore,
+        &metastore_relay,
+        EDITS,
+        "metastore",
+    );
     metastore.stop();
 
-    let (embedded, root) = (Site::new(None), format!("hdfs://127.0.0.1:{}/embedded", hdfs_relay.port));
+    let (embedded, root) =
+        (Site::new(None), format!("hdfs://127.0.0.1:{}/embedded", hdfs_relay.port));
     store::two_passes_read_the_input_twice_in_few_requests(&embedded, &root);
     store::a_commit_cut_short_at_any_request_is_undone(&embedded, &root, &hdfs_relay, RENAMES);
     store::readers_see_nothing_of_a_commit_under_way(&embedded, &root, &hdfs_relay, RENAMES, 6);
@@ -66,7 +86,10 @@ fn skep_joins_a_hadoop_site() {
 
 fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {
     let Hadoop { site, root, .. } = hadoop;
-    write(site.sandbox.local.join("r.avsc"), r#"{"type": "record", "name": "r", "fields": [{"name": "n", "type": "int"}]}"#);
+    write(
+        site.sandbox.local.join("r.avsc"),
+        r#"{"type": "record", "name": "r", "fields": [{"name": "n", "type": "int"}]}"#,
+    );
     site.script("dfs -put r.avsc /r.avsc");
     let schema = root.replace("user/hive/warehouse", "r.avsc");
     let by_hive = hadoop.hive(&format!(
@@ -97,7 +120,10 @@ fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {
     assert!(["who", "raw", "acid"].iter().all(|word| described.contains(word)), "{described}");
     for (table, kind) in [("acid", "ACID"), ("ice", "Iceberg"), ("wide", "HBase")] {
         for statement in ["SELECT * FROM", "DROP TABLE", "INSERT INTO"] {
-            let error = client.error(&format!("{statement} {table} {}", if statement == "INSERT INTO" { "VALUES (1)" } else { "" }));
+            let error = client.error(&format!(
+                "{statement} {table} {}",
+                if statement == "INSERT INTO" { "VALUES (1)" } else { "" }
+            ));
             assert_eq!(error.code().code(), "0A000");
             assert!(error.message().contains(&format!("default.{table} is an {kind}")), "{error}");
         }
@@ -108,7 +134,10 @@ fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {
         ("CREATE VIEW k AS SELECT \"cookie\" FROM \"clicks\"", "0A000"),
         ("CREATE FUNCTION group_first AS 'GroupFirst'", "0A000"),
         ("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT * FROM lists", "0A000"),
-        ("ALTER TABLE lists RENAME TO k; ALTER TABLE hours RENAME TO lists; ALTER TABLE k RENAME TO hours", "0A000"),
+        (
+            "ALTER TABLE lists RENAME TO k; ALTER TABLE hours RENAME TO lists; ALTER TABLE k RENAME TO hours",
+            "0A000",
+        ),
         ("ALTER DATABASE default SET LOCATION '/user/hive/warehouse/lists'", "0A000"),
         ("CREATE TABLE k (n int) LOCATION '/user'", "42501"),
     ] {
@@ -125,7 +154,10 @@ fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {
          CREATE TABLE o STORED AS ORC AS SELECT n FROM m",
     );
     client.run("ALTER TABLE o RENAME TO renamed; USE default");
-    assert_eq!(client.run("SELECT * FROM hours WHERE h = 7; SHOW PARTITIONS hours"), ["7 7", "h=7"]);
+    assert_eq!(
+        client.run("SELECT * FROM hours WHERE h = 7; SHOW PARTITIONS hours"),
+        ["7 7", "h=7"]
+    );
 
     // A transaction does not overrule what Hive does meanwhile.
     let late = server.connect();
@@ -143,16 +175,23 @@ fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {
     partitions_come_by_filter_and_in_pages(&server, relay);
     // Before 2.3, Hive has only the older calls.
     relay.hide(&["get_table_req", "get_table_objects_by_name_req"]);
-    assert_eq!(client.run("SELECT count(*) FROM lists, pg_tables WHERE tablename = 'lists'"), ["2"]);
+    assert_eq!(
+        client.run("SELECT count(*) FROM lists, pg_tables WHERE tablename = 'lists'"),
+        ["2"]
+    );
     relay.hide(&[]);
 }
 
 fn partitions_come_by_filter_and_in_pages(server: &Server, relay: &Relay) {
     let client = server.connect();
     let all = (0..310).map(|day| format!("PARTITION (day = 'd{day:03}')")).join(" ");
-    client.run(&format!("CREATE TABLE days (n int) PARTITIONED BY (day string); ALTER TABLE days ADD {all}"));
+    client.run(&format!(
+        "CREATE TABLE days (n int) PARTITIONED BY (day string); ALTER TABLE days ADD {all}"
+    ));
     let count = |sign, condition| {
-        relay.count(sign, || assert_eq!(client.run(&format!("SELECT count(*) FROM days WHERE {condition}")), ["0"]))
+        relay.count(sign, || {
+            assert_eq!(client.run(&format!("SELECT count(*) FROM days WHERE {condition}")), ["0"])
+        })
     };
     assert_eq!(count("get_partitions_by_names", "n = 1"), 2);
     assert_eq!(count("get_partition_names_ps", "day = 'd007'"), 1);
@@ -164,7 +203,9 @@ fn partitions_come_by_filter_and_in_pages(server: &Server, relay: &Relay) {
 /// The first name node of the service is down.
 fn hadoop_conf_dir_names_the_name_nodes(site: &Site, port: u16) {
     let down = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let property = |name: &str, value: String| format!("<property><name>{name}</name><value>{value}</value></property>");
+    let property = |name: &str, value: String| {
+        format!("<property><name>{name}</name><value>{value}</value></property>")
+    };
     let name_nodes = [
         property("dfs.ha.namenodes.site", "one,two".to_owned()),
         property("dfs.namenode.rpc-address.site.one", down.local_addr().unwrap().to_string()),
@@ -172,8 +213,14 @@ fn hadoop_conf_dir_names_the_name_nodes(site: &Site, port: u16) {
     ];
     std::thread::spawn(move || down.incoming().for_each(drop));
     let directory = site.sandbox.root.join("hadoop");
-    for (file, settings) in [("core", property("fs.defaultFS", "hdfs://site".to_owned())), ("hdfs", name_nodes.concat())] {
-        write(directory.join(format!("{file}-site.xml")), format!("<configuration>{settings}</configuration>"));
+    for (file, settings) in [
+        ("core", property("fs.defaultFS", "hdfs://site".to_owned())),
+        ("hdfs", name_nodes.concat()),
+    ] {
+        write(
+            directory.join(format!("{file}-site.xml")),
+            format!("<configuration>{settings}</configuration>"),
+        );
     }
     let query = "CREATE TEMPORARY EXTERNAL TABLE t (s string) LOCATION 'hdfs:///embedded/steps/c'; SELECT * FROM t";
     assert_eq!(site.with("HADOOP_CONF_DIR", directory.to_str().unwrap()).script(query), "b\n");
@@ -182,5 +229,11 @@ fn hadoop_conf_dir_names_the_name_nodes(site: &Site, port: u16) {
 #[track_caller]
 fn psql(server: &Server, command: &str) -> String {
     let url = format!("postgresql://skep@127.0.0.1:{}/default", server.port);
-    stdout(&Command::new("psql").env("PGPASSWORD", PASSWORD).args(["-X", &url, "-c", command]).output().unwrap())
+    stdout(
+        &Command::new("psql")
+            .env("PGPASSWORD", PASSWORD)
+            .args(["-X", &url, "-c", command])
+            .output()
+            .unwrap(),
+    )
 }

@@ -23,7 +23,8 @@ struct Site {
 impl Site {
     /// S3 is always given a key and a loopback port, so that nothing looks for either elsewhere.
     fn new(s3_port: Option<u16>) -> Self {
-        let mut environment = vec![("SKEP_RETRY_SECONDS", "0".to_owned()), ("NO_PROXY", "*".to_owned())];
+        let mut environment =
+            vec![("SKEP_RETRY_SECONDS", "0".to_owned()), ("NO_PROXY", "*".to_owned())];
         if let Some(port) = s3_port {
             environment.push(("AWS_ENDPOINT_URL_S3", format!("http://127.0.0.1:{port}")));
             environment.push(("AWS_ACCESS_KEY_ID", KEY.to_owned()));

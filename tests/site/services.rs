@@ -111,7 +111,12 @@ impl Relay {
     }
 
     /// The same, but runs `action` just before that request arrives.
-    pub fn act_at(&self, signs: &'static [&'static str], passes: usize, action: impl FnOnce() + Send + 'static) {
+    pub fn act_at(
+        &self,
+        signs: &'static [&'static str],
+        passes: usize,
+        action: impl FnOnce() + Send + 'static,
+    ) {
         self.state.lock().trap = Some(Trap { signs, passes, action: Some(Box::new(action)) });
     }
 
@@ -132,7 +137,12 @@ impl Relay {
     pub fn count(&self, sign: &str, work: impl FnOnce()) -> usize {
         self.state.lock().heard.clear();
         work();
-        self.state.lock().heard.iter().filter(|request| memmem::find(request, sign.as_bytes()).is_some()).count()
+        self.state
+            .lock()
+            .heard
+            .iter()
+            .filter(|request| memmem::find(request, sign.as_bytes()).is_some())
+            .count()
     }
 }
 

@@ -18,7 +18,8 @@ pub fn statements_do_what_they_do_on_disk(site: &Site, root: &str) {
         write(site.sandbox.local.join("rows.txt"), "7\x01seven\n8\x01eight\n");
         let schema = r#"{"type": "record", "name": "r", "fields": [{"name": "n", "type": "int"}]}"#;
         write(site.sandbox.local.join("r.avsc"), schema);
-        site.script(&STATEMENTS.replace("${root}", root).replace("${numbers}", &numbers(20_000))).replace(root, "")
+        site.script(&STATEMENTS.replace("${root}", root).replace("${numbers}", &numbers(20_000)))
+            .replace(root, "")
     };
     let disk = Site::new(None);
     let expected = run(&disk, disk.sandbox.root.join("site").to_str().unwrap());
@@ -40,7 +41,10 @@ const OPEN_CURSOR: &str = "SET skep.split.bytes = 1000000; BEGIN;
 
 pub fn a_running_query_keeps_its_files(site: &Site, root: &str) {
     let server = site.serve(&[]);
-    for change in ["ALTER TABLE large.big RENAME TO large.moved; INSERT OVERWRITE TABLE large.moved SELECT 0, ''; DROP TABLE large.moved", "DROP TABLE large.big PURGE"] {
+    for change in [
+        "ALTER TABLE large.big RENAME TO large.moved; INSERT OVERWRITE TABLE large.moved SELECT 0, ''; DROP TABLE large.moved",
+        "DROP TABLE large.big PURGE",
+    ] {
         make_big(site, root);
         let client = server.connect();
         client.run(OPEN_CURSOR);
@@ -57,7 +61,10 @@ pub fn two_passes_read_the_input_twice_in_few_requests(site: &Site, root: &str) 
     assert_eq!(server.connect().run(first_rows), ["13334 13334000"]);
     let metric = |name: &str| {
         let url = format!("http://127.0.0.1:{port}/metrics");
-        let page = std::process::Command::new("curl").args(["-s", "--noproxy", "*", &url]).output().unwrap();
+        let page = std::process::Command::new("curl")
+            .args(["-s", "--noproxy", "*", &url])
+            .output()
+            .unwrap();
         let page = String::from_utf8(page.stdout).unwrap();
         page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok()).unwrap()
     };
@@ -71,7 +78,8 @@ pub fn two_passes_read_the_input_twice_in_few_requests(site: &Site, root: &str) 
 const COMMIT: &str = "BEGIN; USE steps;
     INSERT OVERWRITE TABLE a PARTITION (p) VALUES ('new', '1'), ('new', '2'), ('new', '3');
     DROP TABLE c; ALTER TABLE b RENAME TO c; COMMIT";
-const STATE: &str = "USE steps; SHOW TABLES; SHOW PARTITIONS a; SELECT * FROM a ORDER BY p; SELECT * FROM c";
+const STATE: &str =
+    "USE steps; SHOW TABLES; SHOW PARTITIONS a; SELECT * FROM a ORDER BY p; SELECT * FROM c";
 const OLD: &str = "a\nb\nc\np=1\np=2\nold\t1\nold\t2\nc\t1\n";
 const NEW: &str = "a\nc\np=1\np=2\np=3\nnew\t1\nnew\t2\nnew\t3\nb\t1\n";
 
@@ -88,7 +96,9 @@ fn prepare_commit(site: &Site, root: &str) {
 fn seen_from_outside(site: &Site, root: &str) -> String {
     let mut outside = site.elsewhere();
     outside.flags.clear();
-    outside.script(&format!("CREATE EXTERNAL TABLE t (s string) LOCATION '{root}/steps'; SELECT * FROM t ORDER BY s"))
+    outside.script(&format!(
+        "CREATE EXTERNAL TABLE t (s string) LOCATION '{root}/steps'; SELECT * FROM t ORDER BY s"
+    ))
 }
 
 fn assert_undone(site: &Site, root: &str, context: &str) {
@@ -100,14 +110,21 @@ fn assert_undone(site: &Site, root: &str, context: &str) {
 }
 
 /// Stops the commit at each request that holds one of `signs`: by turns, the reply is lost, and skep is killed.
-pub fn a_commit_cut_short_at_any_request_is_undone(site: &Site, root: &str, relay: &Relay, signs: &'static [&'static str]) {
+pub fn a_commit_cut_short_at_any_request_is_undone(
+    site: &Site,
+    root: &str,
+    relay: &Relay,
+    signs: &'static [&'static str],
+) {
     prepare_commit(site, root);
     for step in 0.. {
         let (sender, process) = channel();
         if step % 2 == 0 {
             relay.cut_at(signs, step);
         } else {
-            relay.act_at(signs, step, move || kill_process(process.recv().unwrap(), Signal::KILL).unwrap());
+            relay.act_at(signs, step, move || {
+                kill_process(process.recv().unwrap(), Signal::KILL).unwrap()
+            });
         }
         let child = site.command(COMMIT).stderr(Stdio::piped()).spawn().unwrap();
         let _ = sender.send(Pid::from_child(&child));
@@ -126,7 +143,13 @@ pub fn a_commit_cut_short_at_any_request_is_undone(site: &Site, root: &str, rela
 }
 
 /// While a commit is half made, skep's queries see none of it.
-pub fn readers_see_nothing_of_a_commit_under_way(site: &Site, root: &str, relay: &Relay, signs: &'static [&'static str], passes: usize) {
+pub fn readers_see_nothing_of_a_commit_under_way(
+    site: &Site,
+    root: &str,
+    relay: &Relay,
+    signs: &'static [&'static str],
+    passes: usize,
+) {
     prepare_commit(site, root);
     let server = site.serve(&[]);
     let (reached, is_reached) = channel();
@@ -135,7 +158,8 @@ pub fn readers_see_nothing_of_a_commit_under_way(site: &Site, root: &str, relay:
     let mut writer = site.command(COMMIT).spawn().unwrap();
     is_reached.recv().unwrap();
     let client = server.connect();
-    let state = || client.run(STATE).iter().map(|row| row.replace(' ', "\t") + "\n").collect::<String>();
+    let state =
+        || client.run(STATE).iter().map(|row| row.replace(' ', "\t") + "\n").collect::<String>();
     client.run("BEGIN ISOLATION LEVEL REPEATABLE READ");
     assert_eq!(state(), OLD);
     drop(resume);
@@ -146,7 +170,14 @@ pub fn readers_see_nothing_of_a_commit_under_way(site: &Site, root: &str, relay:
 }
 
 /// Stops the service itself in the middle of a commit, while a query is half way through a table.
-pub fn a_stopped_service_loses_nothing(site: &Site, root: &str, service: &Arc<Service>, relay: &Relay, signs: &'static [&'static str], name: &str) {
+pub fn a_stopped_service_loses_nothing(
+    site: &Site,
+    root: &str,
+    service: &Arc<Service>,
+    relay: &Relay,
+    signs: &'static [&'static str],
+    name: &str,
+) {
     prepare_commit(site, root);
     make_big(site, root);
     let server = site.serve(&[]);
@@ -160,7 +191,11 @@ pub fn a_stopped_service_loses_nothing(site: &Site, root: &str, service: &Arc<Se
     };
     is_clear(&writer.error(COMMIT));
     if name == "metastore" {
-        assert_eq!(reader.run("FETCH ALL FROM c").len(), 39_999, "a query that has begun needs only its files");
+        assert_eq!(
+            reader.run("FETCH ALL FROM c").len(),
+            39_999,
+            "a query that has begun needs only its files"
+        );
     } else {
         is_clear(&reader.error("FETCH ALL FROM c"));
     }
