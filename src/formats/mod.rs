@@ -37,5 +37,5 @@ pub use self::lines::{Block, LineOptions, LineReader, LineWriter};
 pub use self::output::Output;
 pub use self::report::{Example, ReadReport, Unparsed};
 pub use self::serde::Storage;
-pub use self::sieve::{Condition, RowTest, Sieve};
+pub use self::sieve::{Condition, RowTest, Sieve, true_rows};
 pub use self::text::TextFormat;

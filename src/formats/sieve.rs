@@ -22,11 +22,15 @@ pub trait RowTest: Debug + Send + Sync {
 }
 
 impl Condition {
-    /// A bit for each row that passes. A row for which the test is NULL does not.
     pub fn passing(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<BooleanBuffer> {
-        let (passes, nulls) = self.test.evaluate(arrays, rows)?.into_parts();
-        Ok(nulls.map_or(passes.clone(), |nulls| &passes & nulls.inner()))
+        self.test.evaluate(arrays, rows).map(true_rows)
     }
+}
+
+/// A bit for each row that passes a test. A row for which it is NULL does not.
+pub fn true_rows(results: BooleanArray) -> BooleanBuffer {
+    let (passes, nulls) = results.into_parts();
+    nulls.map_or(passes.clone(), |nulls| &passes & nulls.inner())
 }
 
 /// Sifts the batches of one range, in order.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, take};
 use arrow::datatypes::{Field, Schema};
 use chrono_tz::Tz;
@@ -21,9 +22,9 @@ use super::nodes::{Sample, TableRead};
 use super::tree::Name;
 use crate::error::Result;
 use crate::exec::{Part, ScanOutput, Split, batch_of};
-use crate::formats::{AVRO_SCHEMA, Bucketing, DataFile, Format};
+use crate::formats::{AVRO_SCHEMA, Bucketing, DataFile, Format, true_rows};
 use crate::types::{Column, Type, cast, hive_hash};
-use crate::warehouse::{DEFAULT_PARTITION, Partition, PartitionValues, Table, partition_name};
+use crate::warehouse::{DEFAULT_PARTITION, Partition, Table, partition_name, value_texts};
 
 /// Less than this is not worth another thread.
 const BYTES_PER_THREAD: u64 = 1 << 20;
@@ -269,15 +270,15 @@ impl Pruner<'_> {
                 printed.as_string_view().iter().flatten().map(str::to_owned).collect()
             }));
         }
-        let sieve = |values: &[&PartitionValues]| {
-            let passes =
-                self.evaluate(conditions.clone(), &self.keys(values, zone)?, None, values.len())?;
-            Ok(passes.iter().flatten().map(|passes| passes == Some(true)).collect())
+        let sieve = |texts: &[StringViewArray]| {
+            let rows = texts.first().map_or(0, Array::len);
+            let passes = self.evaluate(conditions.clone(), &self.keys(texts, zone)?, None, rows)?;
+            Ok(passes.map_or(BooleanBuffer::new_set(rows), true_rows))
         };
         let sieve = (!conditions.is_empty()).then_some(&sieve as _);
         let mut partitions = read.snapshot.sifted_partitions(self.table, &equal, sieve)?;
-        let mut keys =
-            self.keys(&partitions.iter().map(|partition| &partition.values).collect_vec(), zone)?;
+        let texts = value_texts(self.table, partitions.iter().map(|partition| &partition.values));
+        let mut keys = self.keys(&texts, zone)?;
         if let Some(passes) = self.evaluate(conditions, &keys, None, partitions.len())? {
             keys = keys.iter().map(|key| filter(key, &passes)).try_collect()?;
             partitions = passing(partitions, &passes);
@@ -285,16 +286,17 @@ impl Pruner<'_> {
         Ok((partitions, keys))
     }
 
-    /// For each key, an array of the partitions' values.
-    fn keys(&self, partitions: &[&PartitionValues], zone: Tz) -> Result<Vec<ArrayRef>> {
-        let array = |(number, key): (usize, &Column)| {
+    /// The partitions' values in the types of the keys.
+    fn keys(&self, texts: &[StringViewArray], zone: Tz) -> Result<Vec<ArrayRef>> {
+        let array = |(texts, key): (&StringViewArray, &Column)| {
             // As in Hive, a text key shows the default partition's name, and any other key NULL.
-            let default = key.ty.is_text().then_some(DEFAULT_PARTITION);
-            let texts: StringViewArray =
-                partitions.iter().map(|values| values[number].as_deref().or(default)).collect();
+            let texts = match key.ty.is_text() && texts.null_count() > 0 {
+                true => texts.iter().map(|text| text.or(Some(DEFAULT_PARTITION))).collect(),
+                false => texts.clone(),
+            };
             cast(&(Arc::new(texts) as ArrayRef), &Type::String, &key.ty, zone)
         };
-        self.table.partition_keys.iter().enumerate().map(array).collect()
+        texts.iter().zip(&self.table.partition_keys).map(array).collect()
     }
 
     fn files(

@@ -3,6 +3,8 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use arrow::array::StringViewArray;
+use arrow::buffer::BooleanBuffer;
 use rusqlite::Connection;
 
 use super::lease::Pin;
@@ -13,8 +15,17 @@ use crate::storage::Location;
 /// Partitions by name, in order of name.
 pub type NamedPartitions = Vec<(String, Arc<Partition>)>;
 
-/// Says which of some partitions a query wants, from their values alone.
-pub type Sieve<'a> = &'a dyn Fn(&[&PartitionValues]) -> Result<Vec<bool>>;
+/// Says which of some partitions a query wants, from their [`value_texts`] alone.
+pub type Sieve<'a> = &'a dyn Fn(&[StringViewArray]) -> Result<BooleanBuffer>;
+
+/// For each of the table's keys, an array of the partitions' values.
+pub fn value_texts<'a>(
+    table: &Table,
+    partitions: impl Iterator<Item = &'a PartitionValues> + Clone,
+) -> Vec<StringViewArray> {
+    let texts = |key: usize| partitions.clone().map(|values| values[key].as_deref()).collect();
+    (0..table.partition_keys.len()).map(texts).collect()
+}
 
 /// A directory that a table reads.
 #[derive(Debug)]

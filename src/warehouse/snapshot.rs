@@ -150,8 +150,7 @@ impl Snapshot {
         self.sifted_partitions(table, equal, None)
     }
 
-    /// The same, where a catalog for which each partition has a cost may leave out those that
-    /// fail `sieve`.
+    /// The same, but some or all of those that fail `sieve` are left out.
     pub fn sifted_partitions(
         &self,
         table: &Table,

@@ -6,11 +6,12 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use arrow::array::StringViewArray;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
-use super::catalog::{Catalog, Claim, Definitions, NamedPartitions, Pending, Sieve};
+use super::catalog::{Catalog, Claim, Definitions, NamedPartitions, Pending, Sieve, value_texts};
 use super::ledger::{Ledger, execute, exists, from_json, rows};
 use super::names::{parse_partition_name, partition_segment};
 use super::snapshot::MAX_LOOKUPS;
@@ -32,7 +33,13 @@ pub struct EmbeddedCatalog {
     /// Parsed rows by revision. A row never changes, so nothing here goes stale.
     tables: Mutex<HashMap<i64, Arc<Table>>>,
     /// All partitions of a table, with the version that last changed them.
-    partitions: Mutex<HashMap<TableId, (Version, Arc<NamedPartitions>)>>,
+    partitions: Mutex<HashMap<TableId, (Version, Arc<AllPartitions>)>>,
+}
+
+#[derive(Debug)]
+struct AllPartitions {
+    named: Arc<NamedPartitions>,
+    texts: Vec<StringViewArray>,
 }
 
 #[derive(Debug)]
@@ -135,11 +142,10 @@ impl EmbeddedCatalog {
         self.read_partitions(&self.ledger.reader(), sql, params![version, table, low, high])
     }
 
-    fn all_partitions(&self, version: Version, table: TableId) -> Result<Arc<NamedPartitions>> {
-        let stamp = partition_stamp(&self.ledger.reader(), table)?;
+    fn all_partitions(&self, version: Version, table: &Table) -> Result<Arc<AllPartitions>> {
+        let stamp = partition_stamp(&self.ledger.reader(), table.id)?;
         let is_latest = stamp <= version;
-        if let Some((cached, partitions)) = self.partitions.lock().get(&table)
-            && is_latest
+        if let Some((cached, partitions)) = self.partitions.lock().get(&table.id) && is_latest
             && *cached == stamp
         {
             return Ok(Arc::clone(partitions));
@@ -148,10 +154,11 @@ impl EmbeddedCatalog {
             "SELECT name, layout, location FROM partitions",
             "AND table_id = ?2 ORDER BY name"
         );
-        let partitions =
-            Arc::new(self.read_partitions(&*self.ledger.scanner()?, sql, [version, table])?);
+        let named = self.read_partitions(&*self.ledger.scanner()?, sql, [version, table.id])?;
+        let texts = value_texts(table, named.iter().map(|(_, partition)| &partition.values));
+        let partitions = Arc::new(AllPartitions { named: Arc::new(named), texts });
         if is_latest {
-            self.partitions.lock().insert(table, (stamp, Arc::clone(&partitions)));
+            self.partitions.lock().insert(table.id, (stamp, Arc::clone(&partitions)));
         }
         Ok(partitions)
     }
@@ -236,7 +243,7 @@ impl Definitions for AsOf {
         &self,
         table: &Table,
         equal: &[Option<&Vec<String>>],
-        _: Option<Sieve>,
+        sieve: Option<Sieve>,
     ) -> Result<Arc<NamedPartitions>> {
         let mut lookups = 1_usize;
         let leading = equal.iter().map_while(|values| {
@@ -249,7 +256,10 @@ impl Definitions for AsOf {
             })
             .collect();
         if segments.is_empty() {
-            return self.catalog.all_partitions(self.version, table.id);
+            let all = self.catalog.all_partitions(self.version, table)?;
+            let Some(sieve) = sieve else { return Ok(all.named.clone()) };
+            let passes = sieve(&all.texts)?;
+            return Ok(Arc::new(passes.set_indices().map(|at| all.named[at].clone()).collect()));
         }
         let whole = segments.len() == table.partition_keys.len();
         let mut found = BTreeMap::new();

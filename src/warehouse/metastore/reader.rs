@@ -15,7 +15,7 @@ use super::value::Record;
 use crate::error::{Code, Result};
 use crate::storage::{Location, in_parallel};
 use crate::types::Type;
-use crate::warehouse::catalog::{Claim, Definitions, NamedPartitions, Sieve};
+use crate::warehouse::catalog::{Claim, Definitions, NamedPartitions, Sieve, value_texts};
 use crate::warehouse::names::parse_partition_name;
 use crate::warehouse::table::TableKey;
 use crate::warehouse::{Database, Partition, PartitionValues, Table, TableId, Version};
@@ -279,9 +279,8 @@ impl Definitions for Reader {
             .filter(|(_, values)| crate::warehouse::snapshot::may_match(equal, values))
             .collect();
         if let Some(sieve) = sieve {
-            let mut passes =
-                sieve(&names.iter().map(|(_, values)| values).collect::<Vec<_>>())?.into_iter();
-            names.retain(|_| passes.next().unwrap_or(true));
+            let passes = sieve(&value_texts(table, names.iter().map(|(_, values)| values)))?;
+            names = passes.set_indices().map(|number| names[number]).collect();
         }
         self.fetch(table, &names.iter().map(|(name, _)| name).collect::<Vec<_>>()).map(Arc::new)
     }
