@@ -42,8 +42,8 @@ use std::sync::atomic::AtomicU64;
 use std::{fmt, io};
 
 pub use self::boundary::{Boundary, is_state_directory};
-pub use self::catalog::{Claim, value_texts};
 use self::catalog::{Catalog, Moment};
+pub use self::catalog::{Claim, value_texts};
 pub use self::changes::{Changes, Disposal};
 pub use self::edit::{Editor, disposal_for};
 use self::embedded::EmbeddedCatalog;

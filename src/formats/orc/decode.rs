@@ -115,6 +115,20 @@ impl<'a> Stripe<'a> {
         Ok(Self { file, compression, streams, encodings: footer.columns, zone })
     }
 
+    /// Has a remote file fetch the values of these columns.
+    pub fn expect<'n>(&self, columns: impl Iterator<Item = &'n Node>) {
+        let mut nodes = columns.collect_vec();
+        let mut ranges = Vec::new();
+        while let Some(node) = nodes.pop() {
+            nodes.extend(&node.children);
+            let kinds =
+                [Kind::Present, Kind::Data, Kind::Length, Kind::DictionaryData, Kind::Secondary];
+            ranges
+                .extend(kinds.iter().filter_map(|kind| self.streams.get(&(node.id, *kind as i32))));
+        }
+        self.file.expect(ranges.into_iter().cloned());
+    }
+
     /// A stream that was left out is empty.
     fn stream(&self, node: &Node, kind: Kind) -> Stream {
         Stream::new(

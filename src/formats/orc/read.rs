@@ -163,6 +163,7 @@ impl Reader {
                 footer,
                 self.request.zone,
             )?;
+            streams.expect(self.nodes.iter().flatten());
             self.decoders = self
                 .nodes
                 .iter()

@@ -145,7 +145,8 @@ impl EmbeddedCatalog {
     fn all_partitions(&self, version: Version, table: &Table) -> Result<Arc<AllPartitions>> {
         let stamp = partition_stamp(&self.ledger.reader(), table.id)?;
         let is_latest = stamp <= version;
-        if let Some((cached, partitions)) = self.partitions.lock().get(&table.id) && is_latest
+        if let Some((cached, partitions)) = self.partitions.lock().get(&table.id)
+            && is_latest
             && *cached == stamp
         {
             return Ok(Arc::clone(partitions));
