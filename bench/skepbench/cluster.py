@@ -5,14 +5,14 @@ import re
 import secrets
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from . import funnel, tpch
-from .harness import Bench, Case, Contender, Measurement, printed_rows
+from .harness import Bench, Case, Contender, Measurement, emptied, printed_rows
 from .server import Listener, Server
 from .tables import fingerprint
 from .weblogs import STANDARD
@@ -92,28 +92,33 @@ def cases(
     bench: Bench,
     warehouse: Path,
     statements: dict[str, str],
-    result: Callable[[Measurement], object],
     totals: Totals,
+    written: Path | None = None,
 ) -> Iterator[Case]:
     """One worker stands as the peer, so each ratio is what the second worker gains."""
+
+    def timed(cluster: Cluster, sql: str) -> Measurement:
+        if written:
+            emptied(written)
+        os.sync()
+        measured = cluster.run(sql)
+        times[len(cluster.workers)].append(measured.seconds)
+        return measured
+
+    def result(measured: Measurement) -> object:
+        return fingerprint(written) if written else printed_rows(measured)
+
     with cluster_of(bench, warehouse, 1) as one, cluster_of(bench, warehouse, 2) as two:
         for name, sql in statements.items():
             times: dict[int, list[float]] = {1: [], 2: []}
             contenders = [
-                Contender(label, partial(timed, cluster, sql, times), result)
+                Contender(label, partial(timed, cluster, sql), result)
                 for label, cluster in [("2 workers", two), ("1 worker", one)]
             ]
             yield Case(name, contenders[:1], contenders[1:])
             totals.one_worker += min(times[1], default=0)
             totals.two_workers += min(times[2])
             totals.count_bytes(two.run(f"EXPLAIN ANALYZE {sql}").output)
-
-
-def timed(cluster: Cluster, sql: str, times: dict[int, list[float]]) -> Measurement:
-    os.sync()
-    measured = cluster.run(sql)
-    times[len(cluster.workers)].append(measured.seconds)
-    return measured
 
 
 def print_table(heading: list[str], rows: Iterable[list[str]]) -> None:
@@ -129,16 +134,14 @@ def suite(bench: Bench) -> Iterator[Case]:
         bench.script(warehouse, funnel.declarations(STANDARD.table(bench)))
         insert = funnel.insert(funnel.forms(STANDARD)[1]).replace("${SRCTIME}", funnel.HOUR)
         workloads.append(Totals(name))
-        written = warehouse / funnel.TARGET
-        yield from cases(
-            bench, warehouse, {name: insert}, lambda _: fingerprint(written), workloads[-1]
-        )
+        written = warehouse / funnel.TARGET / f"pt={funnel.HOUR}"
+        yield from cases(bench, warehouse, {name: insert}, workloads[-1], written)
     for stored_as, workload in [("textfile", "TPC-H, text"), ("parquet", "TPC-H, Parquet")]:
         named = {f"{workload}, Q{number}": sql for number, sql in enumerate(tpch.queries(), 1)}
         if queries := {name: sql for name, sql in named.items() if bench.wants(name)}:
             workloads.append(Totals(workload))
             warehouse = tpch.warehouse(bench, stored_as)
-            yield from cases(bench, warehouse, queries, printed_rows, workloads[-1])
+            yield from cases(bench, warehouse, queries, workloads[-1])
     print_table(
         ["Work", "1 worker, s", "2 workers, s", "Ratio", "Divided, MB", "Copied, MB"],
         (totals.measured() for totals in workloads),

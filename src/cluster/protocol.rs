@@ -117,10 +117,9 @@ where
 /// The failure of a worker or of the way to it, as opposed to one of the statement.
 pub fn lost(cause: &(dyn std::error::Error + 'static)) -> Error {
     let root = std::iter::successors(Some(cause), |cause| cause.source()).last().unwrap_or(cause);
-    match root.downcast_ref::<Status>() {
-        Some(status) => error!(SystemError, "{}", status.message()),
-        None => error!(SystemError, "{root}"),
-    }
+    let text = root.downcast_ref().map_or(root.to_string(), |it: &Status| it.message().to_owned());
+    // rustls goes on to tell a programmer where to read about a connection that just ends.
+    error!(SystemError, "{}", text.split(" without sending TLS").next().unwrap_or_default())
 }
 
 /// Whether another attempt at the statement may succeed.

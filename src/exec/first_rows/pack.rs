@@ -69,10 +69,14 @@ impl Packing {
 }
 
 impl Weeding {
-    fn pass_on(&mut self, records: &[u8], rows: usize, packing: &mut Packing) {
+    fn pass_on(&mut self, mut records: &[u8], rows: usize, packing: &mut Packing) {
         if self.left > 0 {
             self.left -= 1;
-            return Record::all(records).for_each(|record| packing.push(record));
+            while let Some(record) = Record::first(records) {
+                packing.push(record);
+                records = &records[record.bytes.len()..];
+            }
+            return;
         }
         let mut kept = 0;
         let keep = |record: Record<'_>, _| {
