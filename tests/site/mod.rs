@@ -5,6 +5,7 @@ mod hadoop;
 mod s3;
 mod services;
 mod store;
+mod workers;
 
 use std::process::{Command, Output};
 use std::sync::Arc;
