@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
@@ -45,6 +45,22 @@ pub fn optimize(mut plan: LogicalPlan) -> Result<LogicalPlan> {
         |passes| OptimizerContext::new_with_config_options(CONFIG.clone()).with_max_passes(passes);
     if plan.exists(|node| Ok(matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_))))? {
         plan = FILTERS.optimize(plan, &context(2), |_, _| {})?;
+    } else if !plan.exists(|node| Ok(!node.expressions().iter().all(is_plain)))? {
+        return Ok(plan);
     }
     Ok(EXPRESSIONS.optimize(plan, &context(1), |_, _| {})?)
+}
+
+/// Whether there is nothing in it to simplify or to share.
+fn is_plain(expr: &Expr) -> bool {
+    let is_leaf = |expr: &Expr| matches!(expr, Expr::Column(_) | Expr::Literal(..));
+    match expr {
+        Expr::Alias(alias) => is_plain(&alias.expr),
+        Expr::AggregateFunction(call) => {
+            call.params.args.iter().all(is_leaf)
+                && call.params.filter.is_none()
+                && call.params.order_by.is_empty()
+        }
+        _ => is_leaf(expr),
+    }
 }

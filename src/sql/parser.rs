@@ -88,6 +88,9 @@ pub trait Pattern {
 
 impl Pattern for &str {
     fn length(&self, parser: &Parser) -> Option<usize> {
+        // Most phrases that are tried fail at their first letter.
+        let letter = |word: &str| word.bytes().next().map(|byte| byte.to_ascii_lowercase());
+        parser.word_at(0).filter(|word| letter(word) == letter(self))?;
         self.split(' ').try_fold(0, |ahead, word| {
             parser.word_at(ahead)?.eq_ignore_ascii_case(word).then_some(ahead + 1)
         })
