@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from . import funnel, tpch
@@ -44,11 +45,12 @@ def cluster_of(bench: Bench, warehouse: Path, size: int) -> Iterator[Cluster]:
     secret = {"SKEP_CLUSTER_SECRET": secrets.token_hex()}
     with ExitStack() as stack:
         logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        command = [str(bench.skep), "worker", "--threads", "1"]
-        workers = [
-            stack.enter_context(closing(Listener(command, secret, logs / f"worker-{number}")))
-            for number in range(size)
-        ]
+        workers = []
+        # Each worker stands for a machine with one core, which also does its network's work.
+        for number, core in zip(range(size), cycle(sorted(os.sched_getaffinity(0)))):
+            command = ["taskset", "-c", str(core), str(bench.skep), "worker", "--threads", "1"]
+            worker = Listener(command, secret, logs / f"worker-{number}")
+            workers.append(stack.enter_context(closing(worker)))
         flags = ["--workers", ",".join(f"127.0.0.1:{worker.port}" for worker in workers)]
         flags += ["--threads", "1", "--allow-local-files", str(bench.data)]
         server = Server(str(bench.skep), warehouse, logs / "server", flags, secret)

@@ -11,7 +11,7 @@ use super::tree::{Join, Meeting, Node, Op};
 
 /// What it costs to send a row, and to put it in a hash table.
 const SEND: f64 = 1.0;
-const BUILD: f64 = 1.0;
+const BUILD: f64 = 2.0;
 
 pub struct Spreader {
     pub workers: usize,
