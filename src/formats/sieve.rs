@@ -142,7 +142,7 @@ const SET_BITS: [([u32; 8], u8); 256] = {
     let (mut table, mut bit) = ([([0; 8], 0); 256], 0);
     while bit < 256 * 8 {
         let (numbers, count) = &mut table[bit / 8];
-        if bit / 8 >> (bit % 8) & 1 == 1 {
+        if (bit / 8) & 1 << (bit % 8) != 0 {
             numbers[*count as usize] = bit as u32 % 8;
             *count += 1;
         }

@@ -123,7 +123,7 @@ fn common_pieces(input: &mut &[u8], out: &mut Vec<u8>, room: Range<usize>) {
                 let mut done = 0;
                 while done < length {
                     ptr::copy(to.sub(offset), to.add(done), STRIDE);
-                    done += offset + done;
+                    done = 2 * done + offset;
                 }
             } else {
                 break;
