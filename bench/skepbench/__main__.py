@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import cluster, columnar, formats, functions, funnel, scaling, tpch, wire
+from . import cluster, columnar, formats, functions, funnel, scaling, storage, tpch, wire
 from .harness import Bench, Suite, report
 
 SUITES: dict[str, Suite] = {
@@ -23,6 +23,7 @@ SUITES: dict[str, Suite] = {
     "memory": scaling.memory,
     "growth": scaling.growth,
     "cluster": cluster.suite,
+    "storage": storage.suite,
     "wire": wire.suite,
 }
 
