@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use rusqlite::params;
@@ -23,6 +23,11 @@ use crate::storage::Location;
 const ROUND: Duration = Duration::from_secs(5);
 /// The least time between two sweeps, so that a burst of commits shares one.
 const REST: Duration = Duration::from_millis(200);
+
+/// How long clean-up leaves a store alone after failing to reach it, which takes many seconds.
+const OUTAGE: Duration = Duration::from_secs(60);
+/// How long it goes on trying to remove a staging directory.
+const NOTE_LIFE: Duration = Duration::from_secs(72 * 3600);
 
 /// How long, and up to what size, the trash keeps replaced files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +126,7 @@ impl Warehouse {
         self.forget_history(horizon)?;
         let mut outcome = self.remove_bins(self.spent_bins(horizon)?);
         for note in notes.iter().filter(|note| is_spent(note, &census)) {
-            outcome = outcome.and(remove_remote_staging(&note.path()));
+            outcome = outcome.and(self.remove_remote_staging(note));
         }
         outcome
     }
@@ -129,7 +134,7 @@ impl Warehouse {
     /// One that cannot be removed stays on the books, and holds up no other.
     fn remove_bins(&self, mut bins: Vec<Location>) -> Result<()> {
         let mut outcome = Ok(());
-        bins.retain(|bin| bin.remove_tree().map_err(|error| outcome = Err(error)).is_ok());
+        bins.retain(|bin| self.remove(bin).map_err(|error| outcome = Err(error)) == Ok(true));
         if !bins.is_empty() {
             let lock = CommitLock::take(&self.state)?;
             let mut writer = self.ledger.writer(&lock)?;
@@ -144,6 +149,43 @@ impl Warehouse {
             transaction.commit()?;
         }
         outcome
+    }
+
+    /// Returns whether it tried.
+    fn remove(&self, directory: &Location) -> Result<bool> {
+        let store = directory.with_path("/");
+        if self.outages.lock().get(&store).is_some_and(|since| since.elapsed() < OUTAGE) {
+            return Ok(false);
+        }
+        directory.remove_tree().map(|()| true).inspect_err(|error| {
+            if store.is_remote() && error.code() == Code::IoError {
+                self.outages.lock().insert(store, Instant::now());
+            }
+        })
+    }
+
+    fn remove_remote_staging(&self, note: &fs::DirEntry) -> Result<()> {
+        let path = note.path();
+        let Some(bytes) = if_present(fs::read(&path)).on_path("read", &path)? else {
+            return Ok(());
+        };
+        // A crash may have cut the note short, and then the directory was never made.
+        let named = Location::from_bytes(&bytes).ok();
+        let named =
+            named.filter(|staging| staging.is_remote() && is_state_directory(staging.name()));
+        let age = note
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        let is_done = match named.map_or(Ok(true), |staging| self.remove(&staging)) {
+            Err(error) if error.code() == Code::UndefinedFile || age > Some(NOTE_LIFE) => true,
+            removed => removed?,
+        };
+        if is_done {
+            if_present(fs::remove_file(&path)).on_path("remove", &path)?;
+        }
+        Ok(())
     }
 
     fn work_directories(&self) -> Result<Vec<fs::DirEntry>> {
@@ -195,19 +237,4 @@ impl Warehouse {
 fn is_spent(note: &fs::DirEntry, census: &Census) -> bool {
     let name = PathBuf::from(note.file_name());
     !name.file_stem().is_some_and(|lease| census.ids.contains(lease))
-}
-
-fn remove_remote_staging(note: &Path) -> Result<()> {
-    let Some(bytes) = if_present(fs::read(note)).on_path("read", note)? else { return Ok(()) };
-    // A crash may have cut the note short, and then the directory was never made.
-    let named = Location::from_bytes(&bytes)
-        .ok()
-        .filter(|staging| staging.is_remote() && is_state_directory(staging.name()));
-    match named.map(|staging| staging.remove_tree()) {
-        // A statement that was refused there has left nothing.
-        Some(Err(error)) if !matches!(error.code(), Code::UndefinedFile | Code::InvalidName) => {
-            Err(error)
-        }
-        _ => if_present(fs::remove_file(note)).on_path("remove", note).map(drop),
-    }
 }

@@ -35,11 +35,15 @@ mod staging;
 mod table;
 mod unsynced;
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Instant;
 use std::{fmt, io};
+
+use parking_lot::Mutex;
 
 pub use self::boundary::{Boundary, is_state_directory};
 use self::catalog::{Catalog, Moment};
@@ -58,8 +62,9 @@ pub use self::table::{
     Constraint, ConstraintKind, Database, Layout, Partition, PartitionValues, Properties,
     STATISTICS, Skew, Table, TableId, TableKind, View,
 };
+use crate::error;
 use crate::error::{OnPath, Result};
-use crate::{error, storage::Location};
+use crate::storage::Location;
 
 pub const DEFAULT_DATABASE: &str = "default";
 
@@ -86,6 +91,8 @@ pub struct Warehouse {
     catalog: Arc<dyn Catalog>,
     lease: Arc<Lease>,
     staging_count: AtomicU64,
+    /// When clean-up last failed to reach each remote store, by its root.
+    outages: Mutex<HashMap<Location, Instant>>,
     checkpoint: Checkpoint,
 }
 
@@ -137,6 +144,7 @@ impl Warehouse {
             lease: Arc::new(Lease::take(&state)?),
             retired: Arc::new([retired]),
             staging_count: AtomicU64::new(0),
+            outages: Mutex::default(),
             root,
             state,
             checkpoint,

@@ -86,7 +86,7 @@ struct Trap {
     signs: &'static [&'static str],
     passes: usize,
     /// Without one, the request arrives, its reply is lost, and the relay is cut.
-    action: Option<Box<dyn FnOnce() + Send>>,
+    action: Option<Box<dyn FnOnce() -> bool + Send>>,
 }
 
 impl Relay {
@@ -110,12 +110,12 @@ impl Relay {
         self.state.lock().trap = Some(Trap { signs, passes, action: None });
     }
 
-    /// The same, but runs `action` just before that request arrives.
+    /// The same, but runs `action` first, which says whether that request is to arrive.
     pub fn act_at(
         &self,
         signs: &'static [&'static str],
         passes: usize,
-        action: impl FnOnce() + Send + 'static,
+        action: impl FnOnce() -> bool + Send + 'static,
     ) {
         self.state.lock().trap = Some(Trap { signs, passes, action: Some(Box::new(action)) });
     }
@@ -175,8 +175,8 @@ fn carry(client: &TcpStream, server: &TcpStream, state: &Mutex<State>) {
             state.heard.push(head);
             state.is_cut = sprung.as_ref().is_some_and(|trap| trap.action.is_none());
             drop(state);
-            sprung.and_then(|trap| trap.action).into_iter().for_each(|action| action());
-            if (&mut &*server).write_all(request).is_err() {
+            let arrives = sprung.and_then(|trap| trap.action).is_none_or(|action| action());
+            if !arrives || (&mut &*server).write_all(request).is_err() {
                 break;
             }
         }

@@ -123,7 +123,8 @@ pub fn a_commit_cut_short_at_any_request_is_undone(
             relay.cut_at(signs, step);
         } else {
             relay.act_at(signs, step, move || {
-                kill_process(process.recv().unwrap(), Signal::KILL).unwrap()
+                kill_process(process.recv().unwrap(), Signal::KILL).unwrap();
+                false
             });
         }
         let child = site.command(COMMIT).stderr(Stdio::piped()).spawn().unwrap();
@@ -154,7 +155,7 @@ pub fn readers_see_nothing_of_a_commit_under_way(
     let server = site.serve(&[]);
     let (reached, is_reached) = channel();
     let (resume, is_resumed) = channel::<()>();
-    relay.act_at(signs, passes, move || _ = reached.send(()).map(|()| is_resumed.recv()));
+    relay.act_at(signs, passes, move || reached.send(()).is_ok() && is_resumed.recv().is_ok());
     let mut writer = site.command(COMMIT).spawn().unwrap();
     is_reached.recv().unwrap();
     let client = server.connect();
@@ -162,7 +163,7 @@ pub fn readers_see_nothing_of_a_commit_under_way(
         || client.run(STATE).iter().map(|row| row.replace(' ', "\t") + "\n").collect::<String>();
     client.run("BEGIN ISOLATION LEVEL REPEATABLE READ");
     assert_eq!(state(), OLD);
-    drop(resume);
+    resume.send(()).unwrap();
     assert!(writer.wait().unwrap().success());
     assert_eq!(state(), OLD);
     assert_eq!(client.run("SELECT * FROM steps.b; COMMIT"), ["b 1"]);
@@ -184,7 +185,10 @@ pub fn a_stopped_service_loses_nothing(
     let (reader, writer) = (server.connect(), server.connect());
     reader.run(OPEN_CURSOR);
     let stopped = Arc::clone(service);
-    relay.act_at(signs, 2, move || stopped.stop());
+    relay.act_at(signs, 2, move || {
+        stopped.stop();
+        false
+    });
     let is_clear = |error: &tokio_postgres::error::DbError| {
         assert_eq!(error.code().code(), "58030", "{error}");
         assert!(error.message().contains(name), "{error}");

@@ -102,7 +102,10 @@ impl Define<'_, '_> {
     ) -> Result<()> {
         self.run.check()?;
         let Some(key) = table.partition_keys.get(values.len()) else {
-            survey.found.push((values.clone(), directory.to_owned()));
+            // Some S3 servers go on listing a directory for a while after its last file has gone.
+            if directory.has_rename()? || directory.status()?.is_some() {
+                survey.found.push((values.clone(), directory.to_owned()));
+            }
             return Ok(());
         };
         for Entry { location: path, is_directory, .. } in directory.entries()? {
@@ -110,7 +113,9 @@ impl Define<'_, '_> {
             let segment =
                 name.to_str().and_then(parse_partition_segment).filter(|(own, _)| *own == key.name);
             if known.contains(&path) {
-                survey.seen.extend(is_directory.then_some(path));
+                if is_directory && path.has_rename()? {
+                    survey.seen.insert(path);
+                }
                 continue;
             }
             if is_hidden(name) && segment.is_none() {

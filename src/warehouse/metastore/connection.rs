@@ -20,6 +20,8 @@ use crate::{bail, error};
 
 const DEFAULT_PORT: u16 = 9083;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// As in Hive's own client: dropping a large table takes long, and giving up does not stop it.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_IDLE: usize = 8;
 /// How a SASL server's refusal starts: its statuses BAD and ERROR.
 const SASL_REFUSALS: [u8; 2] = [3, 4];
@@ -72,7 +74,8 @@ impl Pool {
         let mut backoff = Backoff::start()?;
         loop {
             let reply = self.connection().and_then(|mut connection| {
-                let reply = connection.call(method, arguments)?;
+                let limit = if is_repeatable { TIMEOUT } else { CHANGE_TIMEOUT };
+                let reply = connection.call(method, arguments, limit)?;
                 let mut idle = self.idle.lock();
                 if idle.len() < MAX_IDLE {
                     idle.push(connection);
@@ -129,14 +132,18 @@ impl Connection {
             }
             let socket = outcome?;
             socket.set_nodelay(true)?;
-            socket.set_read_timeout(Some(TIMEOUT))?;
+
             socket.set_write_timeout(Some(TIMEOUT)).map(|()| socket)
         };
         let socket = connect().map_err(|cause| Failure::Unreachable(cause.to_string()))?;
         let mut connection = Self(BufReader::with_capacity(64 << 10, socket));
         // So that the metastore checks rights and makes directories as the user that HDFS sees.
         let user = env::var("HADOOP_USER_NAME").unwrap_or_else(|_| whoami::username());
-        connection.call("set_ugi", &Record::of([(&user).into(), Value::List(Vec::new())]))?;
+        connection.call(
+            "set_ugi",
+            &Record::of([(&user).into(), Value::List(Vec::new())]),
+            TIMEOUT,
+        )?;
         Ok(connection)
     }
 
@@ -148,7 +155,13 @@ impl Connection {
             && socket.set_nonblocking(false).is_ok()
     }
 
-    fn call(&mut self, method: &str, arguments: &Record) -> Result<Record, Failure> {
+    fn call(
+        &mut self,
+        method: &str,
+        arguments: &Record,
+        limit: Duration,
+    ) -> Result<Record, Failure> {
+        self.0.get_ref().set_read_timeout(Some(limit))?;
         let mut request = Vec::new();
         let mut output = TBinaryOutputProtocol::new(&mut request, true);
         output.write_message_begin(&TMessageIdentifier::new(method, TMessageType::Call, 0))?;
@@ -180,7 +193,7 @@ impl Connection {
 impl From<io::Error> for Failure {
     fn from(cause: io::Error) -> Self {
         Self::Interrupted(match cause.kind() {
-            io::ErrorKind::WouldBlock => format!("{} seconds passed", TIMEOUT.as_secs()),
+            io::ErrorKind::WouldBlock => "the time ran out".to_owned(),
             _ => cause.to_string(),
         })
     }
