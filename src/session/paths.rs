@@ -157,7 +157,8 @@ fn remote_matches(pattern: &Location) -> Result<Vec<Location>> {
         if directory.status()?.is_some_and(|found| found.is_directory) {
             let inside = directory.entries()?.into_iter().map(|entry| entry.location);
             matches.extend(inside.filter(|each| {
-                !is_hidden(each.name()) && wanted.matches(&each.name().to_string_lossy())
+                (is_hidden(pattern.name()) || !is_hidden(each.name()))
+                    && wanted.matches(&each.name().to_string_lossy())
             }));
         }
     }

@@ -169,8 +169,10 @@ fn carry(client: &TcpStream, server: &TcpStream, state: &Mutex<State>) {
             let find = |sign: &str| memmem::find(&head, sign.as_bytes());
             state.hidden.iter().filter_map(|method| find(method)).for_each(|at| request[at] = b'X');
             let sprung = state.trap.take_if(|trap| {
-                let is_sought = trap.signs.iter().any(|sign| find(sign).is_some());
-                is_sought && trap.passes.checked_sub(1).map(|left| trap.passes = left).is_none()
+                // HDFS's client may send several at once.
+                let sought =
+                    trap.signs.iter().map(|sign| memmem::find_iter(&head, sign).count()).sum();
+                trap.passes.checked_sub(sought).map(|left| trap.passes = left).is_none()
             });
             state.heard.push(head);
             state.is_cut = sprung.as_ref().is_some_and(|trap| trap.action.is_none());

@@ -59,7 +59,9 @@ CREATE EXTERNAL TABLE e (n int, s string) PARTITIONED BY (p string) LOCATION '${
 MSCK REPAIR TABLE e;
 ALTER TABLE e ADD PARTITION (p = 'out') LOCATION '${root}/out';
 SELECT p, count(*) FROM e GROUP BY p ORDER BY p;
-dfs -rm -r -skipTrash ${root}/s.db/t/p=f;
+ALTER TABLE e DROP PARTITION (p = 'f');
+dfs -rm -skipTrash ${root}/s.db/t/p=f/*;
+ALTER TABLE t DROP PARTITION (p = 'f');
 MSCK REPAIR TABLE e SYNC PARTITIONS;
 SHOW PARTITIONS e;
 DROP TABLE e;

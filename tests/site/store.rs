@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -157,7 +158,7 @@ pub fn readers_see_nothing_of_a_commit_under_way(
     let (resume, is_resumed) = channel::<()>();
     relay.act_at(signs, passes, move || reached.send(()).is_ok() && is_resumed.recv().is_ok());
     let mut writer = site.command(COMMIT).spawn().unwrap();
-    is_reached.recv().unwrap();
+    is_reached.recv_timeout(Duration::from_secs(60)).unwrap();
     let client = server.connect();
     let state =
         || client.run(STATE).iter().map(|row| row.replace(' ', "\t") + "\n").collect::<String>();
@@ -220,7 +221,7 @@ pub fn passing_errors_are_retried(site: &Site, relay: &Relay, signs: &'static [&
     let patient = site.with("SKEP_RETRY_SECONDS", "60");
     let query = patient.command(STATE).stdout(Stdio::piped()).spawn().unwrap();
     eventually("a request is lost", || relay.is_cut());
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    std::thread::sleep(Duration::from_millis(300));
     relay.mend();
     assert_eq!(crate::support::stdout(&query.wait_with_output().unwrap()), NEW);
 }

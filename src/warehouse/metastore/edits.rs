@@ -3,7 +3,7 @@
 //! A metastore has no transaction over several calls and keeps no history. So the journal holds
 //! each record as it was before the commit, as it does for files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -129,20 +129,26 @@ impl Edits {
     ) -> Result<()> {
         let Some(key) = after.iter().chain(before).next().map(key_of) else { return Ok(()) };
         let now = client.table(&key)?;
-        if !now.as_ref().map_or(after.is_none(), |now| self.is_own(now, table::PARAMETERS)) {
-            return Ok(());
-        }
         let (Some(dropped), None) = (before, after) else {
-            return change_table(client, now.as_ref(), before.as_ref());
+            return match now.filter(|now| self.is_own(now, table::PARAMETERS)) {
+                Some(now) => change_table(client, Some(&now), before.as_ref()),
+                None => Ok(()),
+            };
         };
-        // Signed, so that if this is cut short the next attempt goes on to the partitions.
-        if now.is_none() {
-            client.create_table(&self.signed(dropped.clone(), table::PARAMETERS))?;
+        // Marked, so that if this is cut short the next attempt goes on to the partitions.
+        let mark = format!("{} undone", self.mark);
+        match now {
+            None => {
+                let (mut restored, mut parameters) =
+                    (dropped.clone(), dropped.properties(table::PARAMETERS));
+                parameters.insert(COMMIT_MARK.to_owned(), mark);
+                restored.set(table::PARAMETERS, &parameters);
+                client.create_table(&restored)?;
+            }
+            Some(now) if now.properties(table::PARAMETERS).get(COMMIT_MARK) == Some(&mark) => {}
+            Some(_) => return Ok(()),
         }
-        let present = client
-            .partition_names(&key, &[])?
-            .into_iter()
-            .collect::<std::collections::HashSet<_>>();
+        let present = client.partition_names(&key, &[])?.into_iter().collect::<HashSet<_>>();
         let missing = partitions.iter().filter(|(name, _)| !present.contains(name));
         client.add_partitions(&key, &missing.map(|(_, record)| record).collect::<Vec<_>>())
     }
