@@ -25,6 +25,8 @@ const CONNECTION_WINDOW: u32 = i32::MAX.cast_unsigned();
 const FRAME_BYTES: u32 = 256 << 10;
 /// A connection is pinged this often, and closed if the answer takes as long again.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// These threads may be the last to hold a deep plan, and dropping one recurses.
+const STACK_BYTES: usize = 32 << 20;
 /// A cancelled statement resets many streams at once.
 const MOST_RESET_STREAMS: usize = 1 << 16;
 
@@ -56,6 +58,7 @@ impl Network {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("network")
+            .thread_stack_size(STACK_BYTES)
             .enable_all()
             .build()?;
         let network =

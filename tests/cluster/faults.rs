@@ -173,6 +173,18 @@ fn a_cancel_or_the_end_of_the_server_stops_the_workers() {
 }
 
 #[test]
+fn the_server_shows_the_progress_of_its_workers() {
+    let cluster = Cluster::start();
+    let (hold, client) = (Hold::new(&cluster), cluster.server.connect());
+    let sql = format!("SET skep.distribute=always; SELECT {TOTALS} FROM ({}) r", hold.rows());
+    let running = thread::spawn(move || client.run(&sql));
+    let progress = "SELECT rows_read FROM pg_stat_progress_query WHERE bytes_read = bytes_total";
+    eventually("all is read", || cluster.alone(progress).contains(&ROWS.to_string()));
+    hold.release();
+    assert_eq!(running.join().unwrap(), expected_totals());
+}
+
+#[test]
 fn a_worker_that_is_told_to_stop_finishes_its_statements() {
     let mut cluster = Cluster::start();
     let (hold, client) = (Hold::new(&cluster), cluster.server.connect());

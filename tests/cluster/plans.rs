@@ -154,11 +154,25 @@ fn explain_says_why_a_statement_stays_on_the_coordinator() {
         "SELECT TRANSFORM(n) USING 'cat' FROM t WHERE n < 2",
         "it has a TRANSFORM, and a worker lacks --allow-transform",
     );
+    let nested =
+        |levels| format!("SELECT max({}n{}) FROM t", "hash(".repeat(levels), ")".repeat(levels));
+    stays(&nested(60), "an expression is nested too deeply");
+    assert!(cluster.explain(&nested(40)).contains("on 1 worker"));
     cluster.client.run("SET skep.distribute=auto");
     stays("SELECT count(*) FROM t", "it reads less than 32.00 MB");
     cluster.client.run("SET skep.distribute.bytes=1000");
     stays("SELECT * FROM t", "it takes rows in the order of their files");
     assert!(cluster.explain("SELECT count(*) FROM t").contains("on 1 worker"));
+}
+
+#[test]
+fn a_deep_plan_runs_on_the_workers() {
+    let cluster = Cluster::start();
+    let wrap =
+        |inner, level| format!("SELECT k, max(n) + {level} AS n FROM ({inner}) r GROUP BY k");
+    let sql = format!("{} ORDER BY k", (0..100).fold("SELECT k, n FROM t".to_owned(), wrap));
+    assert_eq!(cluster.client.run(&sql), cluster.alone(&sql));
+    assert_spread(&cluster.explain(&sql), "Group by");
 }
 
 #[test]
