@@ -165,3 +165,23 @@ fn timestamps_are_int96() {
         &parquet::record::Field::TimestampMillis(1_578_218_400_000)
     );
 }
+
+#[test]
+fn a_codec_that_skep_lacks_is_named() {
+    use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
+    let sandbox = Sandbox::new();
+    sandbox.script("CREATE TABLE t STORED AS PARQUET AS SELECT 1 n");
+    let path = sandbox.warehouse.join("t/000000_0");
+    let footer =
+        ParquetMetaDataReader::new().parse_and_finish(&File::open(&path).unwrap()).unwrap();
+    let mut group = footer.row_group(0).clone();
+    let chunk = group.column(0).clone().into_builder();
+    group.columns_mut()[0] =
+        chunk.set_compression(Compression::BROTLI(Default::default())).build().unwrap();
+    let footer = footer.into_builder().set_row_groups(vec![group]).build();
+    let mut bytes = std::fs::read(&path).unwrap();
+    ParquetMetaDataWriter::new(&mut bytes, &footer).finish().unwrap();
+    write(path, bytes);
+    let error = sandbox.failing_script("SELECT n FROM t");
+    assert!(error.contains("0A000") && error.contains("compressed with Brotli"), "{error}");
+}

@@ -14,14 +14,16 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
+use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::decode::{Convert, Decoder};
 use super::footer::{bounds, evolution};
 use super::import::import;
-use crate::error::Result;
+use crate::error;
+use crate::error::{Error, Result};
 use crate::formats::damage::damaged;
 use crate::formats::evolve::{Evolution, find_column};
 use crate::formats::prune::may_match;
@@ -195,7 +197,13 @@ impl Source {
         };
         let chunks = self.footer.metadata().row_group(group);
         let leaf = (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root);
-        if let Some(chunk) = leaf.and_then(|leaf| chunks.columns().get(leaf))
+        let chunk = leaf.and_then(|leaf| chunks.columns().get(leaf));
+        match chunk.map(ColumnChunkMetaData::compression) {
+            Some(Compression::BROTLI(_)) => return Err(lacks("Brotli")),
+            Some(Compression::LZO) => return Err(lacks("LZO")),
+            _ => {}
+        }
+        if let Some(chunk) = chunk
             && let rows = chunks.num_rows() as usize
             && let Some(decoder) = Decoder::new(&self.file, chunk, rows, field, convert.clone())?
         {
@@ -211,6 +219,10 @@ impl Source {
         .build()?;
         Ok(ColumnReader::Other(reader, 0, convert))
     }
+}
+
+fn lacks(codec: &str) -> Error {
+    error!(FeatureNotSupported, "skep cannot read Parquet that is compressed with {codec}")
 }
 
 impl ColumnReader {
