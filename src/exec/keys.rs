@@ -13,7 +13,7 @@ use arrow::datatypes::{Int32Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 
 use crate::error::Result;
-use crate::types::short;
+use crate::types::{ordered_bits, short};
 
 /// The first byte of an integer is this, plus or minus its length.
 const ZERO: u8 = 0x80;
@@ -162,11 +162,7 @@ impl Changes {
 
 /// Integers in the order of Hive's doubles: the two zeros are equal, and NaN is largest.
 fn floats(values: impl Iterator<Item = f64>) -> Values {
-    let ordered = |value: f64| {
-        let bits = if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits().cast_signed();
-        bits ^ ((bits >> 63).cast_unsigned() >> 1).cast_signed()
-    };
-    Values::Long(values.map(ordered).collect())
+    Values::Long(values.map(|value| ordered_bits::of(value + 0.0)).collect())
 }
 
 #[inline(always)]

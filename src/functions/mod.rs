@@ -23,7 +23,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
 
-pub use aggregate::{Aggregate, depends_on_order};
+pub use aggregate::{Aggregate, depends_on_order, for_sliding_frame};
 pub use call::Call;
 pub use constant::{constant, literal, narrow_constant, text};
 pub use guard::require;

@@ -10,6 +10,7 @@ pub mod java_regex;
 pub mod json;
 mod name;
 pub mod nested;
+pub mod ordered_bits;
 pub mod parse;
 pub mod portable;
 mod postgres;

@@ -1,13 +1,35 @@
-//! The least or greatest nested value, which DataFusion's own functions cannot always compare.
+//! The least or greatest float or nested value, which DataFusion's functions do not always find.
 
-use arrow::array::{ArrayRef, new_null_array};
-use arrow::compute::SortOptions;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, new_null_array};
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::row::{OwnedRow, RowConverter, SortField};
+use datafusion::logical_expr::AggregateUDF;
 
 use super::Aggregate;
 use super::groups::{Groups, udaf};
 use crate::error::Result;
-use crate::types::{Type, Typed};
+use crate::functions::call::Call;
+use crate::types::{Type, Typed, ordered_bits};
+
+/// Runs `function` over integers that are in the floats' order. Over the floats themselves it would
+/// miss infinities, and keep or drop a NaN by its place among the rows.
+pub fn float(call: Call, function: Arc<AggregateUDF>) -> Result<Aggregate> {
+    let ordered = call.step(vec![call.arg(0)]).kernel(Type::BigInt, |batch| {
+        let values = cast(&batch.array(0)?, &DataType::Float64)?;
+        let ordered: Int64Array = values.as_primitive::<Float64Type>().unary(ordered_bits::of);
+        Ok(Arc::new(ordered))
+    })?;
+    Aggregate::new(function, vec![ordered], Type::BigInt).then(|best| {
+        call.step(vec![best]).kernel(call.ty(0).clone(), |batch| {
+            let values: Float64Array =
+                batch.array(0)?.as_primitive::<Int64Type>().unary(ordered_bits::value);
+            Ok(cast(&values, &batch.ty.storage())?)
+        })
+    })
+}
 
 pub fn nested(value: Typed, greatest: bool) -> Aggregate {
     let ty = value.ty.clone();

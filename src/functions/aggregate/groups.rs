@@ -58,6 +58,10 @@ pub fn udaf(
     Arc::new(AggregateUDF::new_from_impl(udaf))
 }
 
+pub fn is_own(function: &AggregateUDF) -> bool {
+    function.inner().downcast_ref::<Udaf>().is_some()
+}
+
 /// Notes which call made `function`, if it is one of skep's own.
 pub(in crate::functions) fn record_origin(function: &AggregateUDF, origin: Arc<Origin>) {
     if let Some(udaf) = function.inner().downcast_ref::<Udaf>() {

@@ -9,6 +9,7 @@ mod histogram;
 mod ngrams;
 mod percentile;
 mod r_squared;
+mod sliding;
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ use crate::types::{Column, Type, Typed};
 use collect::{Keep, collect};
 pub(super) use groups::{origin_of, record_origin};
 use percentile::Method;
+pub use sliding::for_sliding_frame;
 
 /// A call of an aggregate function, for the binder to place in an aggregation or a window.
 #[derive(Clone, Debug)]
@@ -212,10 +214,12 @@ fn avg(call: Call) -> Result<Aggregate> {
 }
 
 fn extreme(call: Call, greatest: bool) -> Result<Aggregate> {
-    if call.ty(0).is_nested() {
-        return Ok(extreme::nested(call.arity(1..=1)?.arg(0), greatest));
+    let function = if greatest { min_max::max_udaf() } else { min_max::min_udaf() };
+    match call.ty(0) {
+        Type::Float | Type::Double => extreme::float(call.arity(1..=1)?, function),
+        ty if ty.is_nested() => Ok(extreme::nested(call.arity(1..=1)?.arg(0), greatest)),
+        _ => of_own_type(call, function),
     }
-    of_own_type(call, if greatest { min_max::max_udaf() } else { min_max::min_udaf() })
 }
 
 /// An aggregate whose result has its argument's type.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Expr;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::NullTreatment;
+use datafusion::logical_expr::{Expr, ExprSchemable, WindowFunctionDefinition};
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{InputOrderMode, WindowExpr};
@@ -15,6 +15,7 @@ use itertools::Itertools;
 use super::{Builder, Compiler, Step, with};
 use crate::error::Result;
 use crate::exec::{Extent, GroupWindowExec, Operator, Ranking, WindowCall};
+use crate::functions::for_sliding_frame;
 use crate::plan::tree::{Definition, Frame, Names, Node, referenced};
 
 impl Builder<'_> {
@@ -33,7 +34,8 @@ impl Builder<'_> {
         let step = self.sorted(input, &needed, &frame.partition, &keys, None)?;
         let Compiler { schema, properties, context } = Compiler::new(&step.schema())?;
         let function = |(name, call): &&Definition| {
-            create_window_expr_with_name(call, name, &schema, &properties, &context)
+            let call = without_subtraction(call, &schema);
+            create_window_expr_with_name(&call, name, &schema, &properties, &context)
         };
         let functions: Vec<_> = calls.iter().map(function).try_collect()?;
 
@@ -67,6 +69,20 @@ impl Builder<'_> {
             .then(exec)
             .saying(format!("Window: {}", calls.iter().map(|(name, _)| name).join(", "))))
     }
+}
+
+/// `call`, with a function that stays right when rows leave its frame.
+fn without_subtraction(call: &Expr, schema: &DFSchema) -> Expr {
+    let mut call = call.clone();
+    if let Ok(output) = call.get_type(schema)
+        && let Expr::WindowFunction(window) = &mut call
+        && !window.params.window_frame.start_bound.is_unbounded()
+        && let WindowFunctionDefinition::AggregateUDF(function) = &window.fun
+        && let Some(function) = for_sliding_frame(function, &output)
+    {
+        window.fun = function.into();
+    }
+    call
 }
 
 /// The way to evaluate `call` over many groups at once, if there is one.
