@@ -9,6 +9,7 @@ use super::script::{Script, script_options};
 use super::serve::{self, DEFAULT_ADDRESS, PASSWORD_VARIABLE, ServeArguments, Started};
 use super::terminal::{Terminal, say};
 use super::{environment, small_runtime, stop_signal};
+use crate::bail;
 use crate::error::Result;
 use crate::users::FIRST_USER;
 
@@ -25,6 +26,10 @@ pub fn run(mut arguments: ServeArguments) -> Result<()> {
             .to_owned()
     });
     let Started { server, service, log: _log } = serve::start(arguments, Level::WARN)?;
+
+    if service.warehouse.has_metastore() {
+        bail!(InvalidParameterValue, "skep demo makes tables of its own, so it takes no metastore");
+    }
 
     let mut address = server.address()?;
     if address.ip().is_unspecified() {
