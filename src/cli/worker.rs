@@ -9,10 +9,10 @@ use tracing::Level;
 
 use super::log::Log;
 use super::{Capacity, environment, small_runtime, stop_signal};
-use crate::cluster::{Description, Identity, VERSION, Worker};
+use crate::cluster::{Description, Identity, SpillDirectory, VERSION, Worker};
 use crate::config::LogFormat;
 use crate::error;
-use crate::error::{OnPath, Result};
+use crate::error::Result;
 use crate::plan::{Engine, WorkerHost};
 use crate::session::query_runtime;
 
@@ -61,9 +61,7 @@ pub fn run(arguments: WorkerArguments) -> Result<()> {
     let stop = signals.block_on(async { stop_signal() })?;
     let _log = Log::start(log_format, Level::INFO)?;
 
-    let parent = spill_directory.unwrap_or_else(std::env::temp_dir);
-    let spills =
-        tempfile::TempDir::with_prefix_in("skep-", &parent).on_path("write in", &parent)?;
+    let spills = SpillDirectory::create_in(&spill_directory.unwrap_or_else(std::env::temp_dir))?;
     let for_operators = memory_limit - Worker::exchange_bytes(memory_limit);
     let engine = Engine::new(threads, for_operators, spills.path().to_owned())?;
     let description = Description {

@@ -17,6 +17,7 @@ mod members;
 mod network;
 mod protocol;
 mod route;
+mod spills;
 mod task;
 mod worker;
 
@@ -26,4 +27,5 @@ pub use identity::Identity;
 pub use members::{Cluster, Member, State};
 pub use protocol::{Description, Measurement, Report, VERSION, is_lost};
 pub use route::{OwnShareExec, Route};
+pub use spills::SpillDirectory;
 pub use worker::{Host, Work, Worker};

@@ -23,7 +23,7 @@ impl Worker {
     /// `adjust` may add flags or change the environment.
     pub fn start_at(address: &str, adjust: impl FnOnce(&mut Command)) -> Self {
         let (sandbox, mut command) = (Arc::new(Sandbox::new()), skep());
-        command.args(["worker", "--listen", address, "--spill-directory"]).arg(&sandbox.local);
+        command.args(["worker", "--listen", address]).env("TMPDIR", &sandbox.local);
         adjust(command.env("SKEP_CLUSTER_SECRET", SECRET));
         let server = Server::launch(sandbox, command);
         Self { address: format!("127.0.0.1:{}", server.port), server }
