@@ -29,7 +29,7 @@ pub const RUN: &str = "/skep.Worker/Run";
 
 /// Starts one of skep's own errors, in the text that is all that a library passes on.
 const SEAL: &str = "skep error ";
-/// An error travels in a header, which has little room.
+/// An error travels in a header, which has little room. This is what its JSON may take.
 const ERROR_BYTES: usize = 4000;
 
 /// What a worker says of itself. Every version must be able to read another's `version`.
@@ -127,11 +127,28 @@ pub fn is_lost(error: &Error) -> bool {
     error.code() == Code::SystemError
 }
 
-/// An error whose message alone holds all of `error`.
+/// An error whose message alone holds all of `error`, or as much as can travel.
 pub fn seal(error: &Error) -> Error {
-    let message = &error.message()[..error.message().floor_char_boundary(ERROR_BYTES)];
-    let parts = serde_json::json!([error.code(), message, error.remedy()]);
-    Error::new(error.code(), format!("{SEAL}{parts}"))
+    let mut most = ERROR_BYTES;
+    loop {
+        let hint = error.remedy().map(|hint| abridged(hint, most));
+        let parts = serde_json::json!([error.code(), abridged(error.message(), most), hint]);
+        let json = parts.to_string();
+        if json.len() <= ERROR_BYTES {
+            return Error::new(error.code(), format!("{SEAL}{json}"));
+        }
+        most /= 2;
+    }
+}
+
+/// About `most` bytes of `text`. A long value tends to be in the middle, and the cause at an end.
+fn abridged(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.to_owned();
+    }
+    let start = &text[..text.floor_char_boundary(most / 2)];
+    let end = &text[text.ceil_char_boundary(text.len() - most / 2)..];
+    format!("{start}...{end}")
 }
 
 fn unseal(text: &str) -> Option<Error> {

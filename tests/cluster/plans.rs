@@ -199,6 +199,36 @@ fn errors_and_warnings_come_back_as_they_are() {
 }
 
 #[test]
+fn a_long_error_keeps_its_code_and_both_ends() {
+    let cluster = Cluster::start();
+    for filler in ["\\001", "é"] {
+        let pattern = format!("concat('(', repeat('{filler}', 9000), substr(s, 0, 0))");
+        let sql = format!("SELECT k, count(*) FROM t WHERE s RLIKE {pattern} GROUP BY k");
+        let error = cluster.client.error(&sql);
+        assert_eq!(error.code().code(), "2201B");
+        assert!(error.message().starts_with("invalid regular expression"), "{error:?}");
+        assert!(error.message().ends_with("without closing parenthesis"), "{error:?}");
+    }
+}
+
+#[test]
+fn workers_see_the_session_and_not_their_own_machine() {
+    let abroad = || Worker::start_at("127.0.0.1:0", |it| _ = it.env("TZ", "Asia/Tokyo"));
+    let cluster = Cluster::of(vec![abroad(), abroad()], "");
+    let rows = cluster.client.run(
+        "SET TIME ZONE 'Europe/Berlin';
+         CREATE TEMPORARY MACRO twice(x INT) 2 * x;
+         CREATE TEMPORARY TABLE mine AS SELECT n FROM t;
+         BEGIN;
+         DELETE FROM mine WHERE n >= 10;
+         INSERT INTO mine VALUES (30);
+         SELECT count(*), max(cast(extract(epoch FROM cast(wall AS TIMESTAMPTZ)) AS INT))
+         FROM (SELECT from_unixtime(twice(n)) AS wall FROM mine) r",
+    );
+    assert_eq!(rows, ["11 -3540"]);
+}
+
+#[test]
 fn workers_spill_and_keep_to_their_memory_limit() {
     let small = || Worker::start_with(&["--memory-limit", "32MB", "--threads", "1"]);
     let cluster = Cluster::of(vec![small(), small()], "");
