@@ -12,7 +12,6 @@ use super::dispatch::{Built, Place};
 use super::engine::Environment;
 use super::explain::Stages;
 use super::lower::Statement;
-use super::tree::Op;
 use crate::cluster::{Attempt, Measurement, Report, is_lost};
 use crate::error;
 use crate::error::{Error, Result};
@@ -24,7 +23,21 @@ const MOST_ATTEMPTS: usize = 4;
 
 /// A planned statement. It can run once.
 #[derive(Clone)]
-pub struct Job(Arc<Planned>);
+pub struct Job {
+    planned: Arc<Planned>,
+    audience: Audience,
+}
+
+/// Who takes a job's rows. Once one has been handed on, a lost worker fails the job, so rows that
+/// no client waits for are kept back until the workers have given them all.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Client,
+    /// They are few, such as the names of written files.
+    Server,
+    /// Only their number matters, so they may come without columns.
+    Nobody,
+}
 
 struct Planned {
     statement: Statement,
@@ -63,11 +76,17 @@ impl Built {
 impl Job {
     pub(super) fn new(statement: Statement, environment: Environment) -> Result<Self> {
         let built = Mutex::new(Arc::new(Built::new(&statement, &environment)?));
-        Ok(Self(Arc::new(Planned { statement, environment, built })))
+        let planned = Arc::new(Planned { statement, environment, built });
+        Ok(Self { planned, audience: Audience::Client })
+    }
+
+    #[must_use]
+    pub fn for_audience(self, audience: Audience) -> Self {
+        Self { audience, ..self }
     }
 
     fn built(&self) -> Arc<Built> {
-        Arc::clone(&self.0.built.lock())
+        Arc::clone(&self.planned.built.lock())
     }
 
     /// Starts the statement. Dropping the stream cancels it.
@@ -105,15 +124,16 @@ impl Job {
         }
     }
 
-    /// A write's rows name its files, and no client sees them, so all of them count as the first.
+    /// The rows that are kept back, and the rest.
     async fn first_rows(&self) -> Result<(Vec<RecordBatch>, Batches)> {
         let mut batches = self.built().stream()?.fuse();
-        let is_write = self.0.statement.has(|op| matches!(op, Op::Write(_)));
         let mut first = Vec::new();
         while let Some(batch) = batches.try_next().await? {
-            first.extend((batch.num_rows() > 0).then_some(batch));
-            if !is_write && !first.is_empty() {
-                break;
+            match self.audience {
+                _ if batch.num_rows() == 0 => {}
+                Audience::Client => return Ok((vec![batch], batches.boxed())),
+                Audience::Server => first.push(batch),
+                Audience::Nobody => first.push(batch.project(&[])?),
             }
         }
         Ok((first, batches.boxed()))
@@ -121,7 +141,7 @@ impl Job {
 
     async fn build_again(&self, cause: Error) -> Result<()> {
         tracing::warn!(%cause, "running a statement again");
-        let Planned { statement, environment, built } = &*self.0;
+        let Planned { statement, environment, built } = &*self.planned;
         if let Some(cluster) = &environment.cluster {
             cluster.recheck().await;
         }
@@ -141,7 +161,7 @@ impl Job {
             let remote = reports.into_iter().filter_map(|report| report.steps).reduce(together);
             remote.unwrap_or_else(|| stages.measure())
         });
-        let mut lines = stages.explain(&self.0.statement.avoided, measured.as_deref());
+        let mut lines = stages.explain(&self.planned.statement.avoided, measured.as_deref());
         if let Place::Here(Some(reason)) = &built.place {
             lines.push(format!("Runs on the coordinator: {reason}"));
         }

@@ -31,7 +31,7 @@ mod tree;
 
 pub use dispatch::WorkerHost;
 pub use engine::Engine;
-pub use job::Job;
+pub use job::{Audience, Job};
 pub use nodes::{Runs, Sample, ScanColumn, Shared, SortKey, WriteSpec};
 pub use nodes::{
     apply, broadcast, counter, distribute, has_outer_references, order_by, rows, scan, transform,

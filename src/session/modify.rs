@@ -13,6 +13,7 @@ use super::write::{Destination, TableDestination, Write};
 use crate::bind::{self, BoundModify, Environment};
 use crate::error;
 use crate::error::Result;
+use crate::plan::Audience;
 use crate::sql::ast::Modify;
 use crate::warehouse::{Disposal, Editor, Table, disposal_for};
 
@@ -24,8 +25,8 @@ impl Run<'_> {
         self.check_write(&table)?;
 
         let (mut touched, mut count) = (BTreeSet::new(), 0);
-        let mut rows =
-            Rows::of_job(Vec::new(), self.plan(changes)?, Arc::clone(&environment.snapshot));
+        let job = self.plan(changes)?.for_audience(Audience::Server);
+        let mut rows = Rows::of_job(Vec::new(), job, Arc::clone(&environment.snapshot));
         self.drain(&mut rows, None, |_, batch| {
             touched.extend(batch.column(0).as_string_view().iter().flatten().map(str::to_owned));
             count += batch

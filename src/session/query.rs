@@ -9,7 +9,7 @@ use super::run::Run;
 use super::{Caller, Service};
 use crate::bind::{self, Environment, Host};
 use crate::error::Result;
-use crate::plan::{Job, TRANSFORM_DIRECTORY};
+use crate::plan::{Audience, Job, TRANSFORM_DIRECTORY};
 use crate::settings::Settings;
 use crate::sql::command::{Command, Definition};
 use crate::sql::{Query, Statement};
@@ -98,7 +98,7 @@ impl Run<'_> {
                 );
             }
         };
-        let job = self.plan(plan)?;
+        let job = self.plan(plan)?.for_audience(Audience::Nobody);
         if analyze {
             self.drain(
                 &mut Rows::of_job(Vec::new(), job.clone(), environment.snapshot),

@@ -14,7 +14,7 @@ use crate::bind::{self, BoundInsert, Environment, Target};
 use crate::error::Result;
 use crate::exec::WrittenFile;
 use crate::formats::{Format, Storage};
-use crate::plan::WriteSpec;
+use crate::plan::{Audience, WriteSpec};
 use crate::sql::ast::Insert;
 use crate::storage::Location;
 use crate::types::Column;
@@ -153,8 +153,8 @@ impl Run<'_> {
             return Ok(Vec::new());
         }
         let (plan, staged) = self.stage(editor, writes)?;
-        let mut rows =
-            Rows::of_job(Vec::new(), self.plan(plan)?, Arc::new(Snapshot::clone(editor)));
+        let job = self.plan(plan)?.for_audience(Audience::Server);
+        let mut rows = Rows::of_job(Vec::new(), job, Arc::new(Snapshot::clone(editor)));
         let mut files = Vec::new();
         self.drain(&mut rows, None, |_, batch| {
             WrittenFile::from_batch(&batch).map(|written| files.extend(written))

@@ -1,12 +1,13 @@
 //! Workers that die or freeze in the middle of a statement, and statements that are cancelled.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::thread;
 
 use rustix::process::Signal;
 
 use super::{Cluster, ROWS};
-use crate::support::{Worker, eventually, files, write};
+use crate::support::{Sandbox, Worker, eventually, files, write};
 
 const RETRY: &str = "running a statement again";
 const TOTALS: &str = "count(*), count(DISTINCT n), sum(n)";
@@ -110,6 +111,33 @@ fn a_read_outlives_a_frozen_worker() {
     thaw(&cluster);
     assert_eq!(cluster.client.run(&format!("SELECT {TOTALS} FROM t")), expected_totals());
     assert!(cluster.explain("SELECT count(*) FROM t").contains("on 3 workers"));
+}
+
+#[test]
+fn explain_analyze_outlives_a_worker_that_has_given_rows() {
+    let cluster = impatient_cluster();
+    let plan = run_through(Signal::STOP, &cluster, |rows| format!("EXPLAIN ANALYZE {rows}"));
+    let transform = plan.iter().find(|line| line.contains("Transform with")).unwrap();
+    assert!(transform.contains(&format!("[rows: {ROWS}, ")), "{plan:?}");
+}
+
+#[test]
+fn a_new_worker_removes_the_spills_of_dead_ones_only() {
+    let sandbox = Sandbox::new();
+    let start = || Worker::start_with(&["--spill-directory", sandbox.local.to_str().unwrap()]);
+    let directories = || -> BTreeSet<PathBuf> {
+        sandbox.local.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
+    };
+    write(sandbox.local.join("skep-worker-notes/today"), "");
+    let _living = start();
+    let kept = directories();
+    let mut killed = start();
+    let abandoned = (&directories() - &kept).pop_first().unwrap();
+    write(abandoned.join("rows"), "spilled");
+    killed.server.signal(Signal::KILL);
+    killed.server.process.wait().unwrap();
+    let _new = start();
+    assert!(!abandoned.exists() && directories().is_superset(&kept));
 }
 
 #[test]

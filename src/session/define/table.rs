@@ -12,6 +12,7 @@ use super::{Define, check_name, find_column, find_table, look_up, matching_parti
 use crate::bind::{self, BoundQuery};
 use crate::error::Result;
 use crate::formats::Storage;
+use crate::plan::Audience;
 use crate::session::load::scan_directory;
 use crate::session::rows::Rows;
 use crate::session::write::{Destination, TableDestination, Write, row_count};
@@ -333,7 +334,7 @@ impl Define<'_, '_> {
                 )?;
                 let mut rows = Rows::of_job(
                     Vec::new(),
-                    self.run.plan(plan)?,
+                    self.run.plan(plan)?.for_audience(Audience::Nobody),
                     Arc::clone(&self.environment.snapshot),
                 );
                 count += self.run.drain(&mut rows, None, |_, _| Ok(()))?;
