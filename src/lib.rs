@@ -1,7 +1,7 @@
 //! skep runs HiveQL over Hive warehouse files and serves it over the PostgreSQL protocol.
 //!
 //! The modules are listed in the order in which a query meets them, and each imports only from
-//! those below it. `docs/architecture.md` has the full table.
+//! those below it. `docs/development.md` has the full table.
 
 pub mod cli;
 
