@@ -32,12 +32,14 @@ impl Log {
         let (sender, receiver) = mpsc::sync_channel(QUEUE_LINES);
         thread::Builder::new().name("log".to_owned()).spawn(move || {
             while let Ok(first) = receiver.recv() {
+                let mut out = io::BufWriter::new(io::stderr());
                 for entry in std::iter::once(first).chain(receiver.try_iter()) {
                     match entry {
-                        Entry::Line(line) => drop(io::stderr().write_all(&line)),
-                        Entry::Mark(written) => drop(written.send(())),
+                        Entry::Line(line) => drop(out.write_all(&line)),
+                        Entry::Mark(written) => drop((out.flush(), written.send(()))),
                     }
                 }
+                drop(out);
                 thread::sleep(GATHER);
             }
         })?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray,
 };
-use arrow::buffer::{Buffer, NullBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 
 use super::raw_bytes::{self, HIGH_BITS};
 use super::short::{self, load};
@@ -150,19 +150,51 @@ impl ViewBuilder {
         if value.len() >= LONG && self.data.is_empty() {
             self.data.reserve(value.len().min(128) * self.views.capacity());
         }
-        self.push_range(value, 0..value.len());
-    }
-
-    /// Faster than [`push`](Self::push) where `source` goes on after the value.
-    #[inline(always)]
-    pub fn push_range(&mut self, source: &[u8], range: Range<usize>) {
-        let word = word_at(source, range.start) << 32;
-        self.views.push(view(word, range.len() as u32, self.data.len()));
-        if range.len() >= LONG {
-            short::append(&mut self.data, source, range);
+        self.views.push(view(word_at(value, 0) << 32, value.len() as u32, self.data.len()));
+        if value.len() >= LONG {
+            self.data.extend_from_slice(value);
         }
         self.nulls.append_non_null();
         self.is_ascii = false;
+    }
+
+    /// Appends many values that lie in `source`, which is shorter than 4 GB. `None` is NULL.
+    #[inline(always)]
+    pub fn extend(
+        &mut self,
+        source: &[u8],
+        values: impl ExactSizeIterator<Item = Option<Range<usize>>>,
+    ) {
+        const NULL: u128 = u128::MAX << 32;
+        assert!(u32::try_from(source.len()).is_ok());
+        let (first, mut has_nulls, mut longest) = (self.views.len(), false, 0);
+        self.views.resize(first + values.len(), NULL);
+        let slots = &mut self.views[first..];
+        for (slot, range) in slots.iter_mut().zip(values) {
+            let Some(range) = range else {
+                has_nulls = true;
+                continue;
+            };
+            let length = source[range.clone()].len();
+            longest = longest.max(length);
+            *slot = view(word_at(source, range.start) << 32, length as u32, range.start);
+        }
+        if has_nulls {
+            let valid = BooleanBuffer::collect_bool(slots.len(), |row| slots[row] != NULL);
+            self.nulls.append_buffer(&NullBuffer::new(valid));
+            slots.iter_mut().for_each(|slot| *slot = select_unpredictable(*slot == NULL, 0, *slot));
+        } else {
+            self.nulls.append_n_non_nulls(slots.len());
+        }
+        // So far the views of long values point into `source`.
+        let mut data = std::mem::take(&mut self.data);
+        for slot in if longest >= LONG { slots } else { &mut [] } {
+            if let (length @ LONG.., start) = (*slot as u32 as usize, (*slot >> 96) as usize) {
+                *slot = *slot << 32 >> 32 | (data.len() as u128) << 96;
+                short::append(&mut data, source, start..start + length);
+            }
+        }
+        (self.data, self.is_ascii) = (data, false);
     }
 
     #[inline]

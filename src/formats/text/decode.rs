@@ -21,7 +21,7 @@ use super::nested::nested_decoder;
 use super::strings::Strings;
 use crate::error::Result;
 use crate::types::date_pattern::DatePattern;
-use crate::types::{Type, parse};
+use crate::types::{Type, parse, short};
 
 const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -72,7 +72,7 @@ impl Fields<'_> {
 /// Looks at the first byte itself, to spare most fields a call to `memcmp`.
 #[inline(always)]
 pub(super) fn is_null(text: &[u8], null: &[u8]) -> bool {
-    (text.len() == null.len()) & (text.first() == null.first()) && text == null
+    (text.len() == null.len()) & (text.first() == null.first()) && short::is_equal(text, null)
 }
 
 /// A decoder for values of `ty` inside `level` delimiters: 1 for a table's column.

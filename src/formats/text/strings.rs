@@ -1,5 +1,6 @@
 //! The decoder of STRING, VARCHAR and CHAR.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -40,15 +41,14 @@ impl Decoder for Strings {
         };
         let verbatim =
             self.escape.is_none_or(|escape| memchr::memchr(escape, fields.block).is_none());
-        let is_as_stored =
-            |text: &[u8]| verbatim && text.len() <= fits && !(trims && text.ends_with(b" "));
-        for &row in fields.rows {
-            match fields.range(row) {
-                Some(range) if is_as_stored(&fields.block[range.clone()]) => {
-                    self.values.push_range(fields.block, range)
-                }
-                range => _ = self.push(range.map(|range| &fields.block[range])),
-            }
+        let ranges = fields.rows.iter().map(|&row| fields.range(row));
+        let is_as_stored = |range: Range<usize>| {
+            range.len() <= fits && !(trims && fields.block[range].ends_with(b" "))
+        };
+        if verbatim && (self.ty == Type::String || ranges.clone().flatten().all(is_as_stored)) {
+            self.values.extend(fields.block, ranges);
+        } else {
+            ranges.for_each(|range| _ = self.push(range.map(|range| &fields.block[range])));
         }
     }
 

@@ -3,6 +3,7 @@
 use memchr::memmem::Finder;
 
 use crate::types::java_regex::LINE_ENDS;
+use crate::types::short;
 
 /// As in `UDFLike`, only the simple forms let a wildcard match a line break.
 pub enum Like {
@@ -55,12 +56,12 @@ impl Like {
     #[inline]
     pub fn matches(&self, text: &str) -> bool {
         match self {
-            Self::Equals(all) => text == all,
-            Self::StartsWith(start) => text.starts_with(start),
-            Self::EndsWith(end) => text.ends_with(end),
+            Self::Equals(all) => short::is_equal(text.as_bytes(), all.as_bytes()),
+            Self::StartsWith(start) => after(text, start.as_bytes()).is_some(),
+            Self::EndsWith(end) => before(text, end.as_bytes()).is_some(),
             Self::Contains(part) => part.find(text.as_bytes()).is_some(),
             Self::General(start, pieces) => {
-                text.strip_prefix(start).and_then(|rest| cover(pieces, rest)).is_some()
+                after(text, start.as_bytes()).and_then(|rest| cover(pieces, rest)).is_some()
             }
         }
     }
@@ -74,12 +75,11 @@ fn cover<'a>(mut pieces: &'a [Piece], mut text: &'a str) -> Option<()> {
         let rest = match pieces {
             [] if text.is_empty() => return Some(()),
             [] => None,
-            [Piece { is_run: false, literal }, ..] => after_one(text)
-                .filter(|rest| rest.as_bytes().starts_with(literal.needle()))
-                .map(|rest| &rest[literal.needle().len()..]),
+            [Piece { is_run: false, literal }, ..] => {
+                after_one(text).and_then(|rest| after(rest, literal.needle()))
+            }
             [Piece { literal, .. }] => {
-                let run = text.as_bytes().strip_suffix(literal.needle())?;
-                return is_one_line(&text[..run.len()]).then_some(());
+                return is_one_line(before(text, literal.needle())?).then_some(());
             }
             [Piece { literal, .. }, ..] => {
                 let (run, rest) = text.split_at(literal.find(text.as_bytes())?);
@@ -92,6 +92,17 @@ fn cover<'a>(mut pieces: &'a [Piece], mut text: &'a str) -> Option<()> {
             None => retry.take().and_then(|(pieces, text)| Some((pieces, after_one(text)?)))?,
         };
     }
+}
+
+/// What follows `start`, if the text starts with it.
+fn after<'a>(text: &'a str, start: &[u8]) -> Option<&'a str> {
+    let (first, rest) = text.split_at_checked(start.len())?;
+    short::is_equal(first.as_bytes(), start).then_some(rest)
+}
+
+fn before<'a>(text: &'a str, end: &[u8]) -> Option<&'a str> {
+    let (rest, last) = text.split_at_checked(text.len().checked_sub(end.len())?)?;
+    short::is_equal(last.as_bytes(), end).then_some(rest)
 }
 
 /// What follows the first character, if a wildcard can match that.

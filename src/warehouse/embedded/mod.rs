@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::StringViewArray;
 use itertools::Itertools;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::catalog::{Catalog, Claim, Definitions, NamedPartitions, Pending, Sieve, value_texts};
@@ -34,6 +34,15 @@ pub struct EmbeddedCatalog {
     tables: Mutex<HashMap<i64, Arc<Table>>>,
     /// All partitions of a table, with the version that last changed them.
     partitions: Mutex<HashMap<TableId, (Version, Arc<AllPartitions>)>>,
+    lookups: Mutex<Lookups>,
+}
+
+/// What every statement asks, as of the version that was last asked about. A version never changes.
+#[derive(Debug, Default)]
+struct Lookups {
+    version: Version,
+    databases: Option<Vec<Arc<Database>>>,
+    tables: HashMap<(String, String), Arc<Table>>,
 }
 
 #[derive(Debug)]
@@ -90,7 +99,20 @@ impl Catalog for EmbeddedCatalog {
 
 impl EmbeddedCatalog {
     pub fn new(ledger: Arc<Ledger>) -> Self {
-        Self { ledger, tables: Mutex::default(), partitions: Mutex::default() }
+        Self {
+            ledger,
+            tables: Mutex::default(),
+            partitions: Mutex::default(),
+            lookups: Mutex::default(),
+        }
+    }
+
+    fn lookups(&self, version: Version) -> MutexGuard<'_, Lookups> {
+        let mut lookups = self.lookups.lock();
+        if lookups.version != version {
+            *lookups = Lookups { version, ..Lookups::default() };
+        }
+        lookups
     }
 
     fn database_at(&self, row: &Row<'_>) -> Result<Arc<Database>> {
@@ -196,10 +218,13 @@ impl EmbeddedCatalog {
 
 impl Definitions for AsOf {
     fn databases(&self) -> Result<Vec<Arc<Database>>> {
+        let Self { catalog, version } = self;
+        if let Some(known) = &catalog.lookups(*version).databases {
+            return Ok(known.clone());
+        }
         let sql = visible!("SELECT definition FROM databases", "");
-        rows(&self.catalog.ledger.reader(), sql, [self.version], |row| {
-            self.catalog.database_at(row)
-        })
+        let found = rows(&catalog.ledger.reader(), sql, [version], |row| catalog.database_at(row))?;
+        Ok(catalog.lookups(*version).databases.insert(found).clone())
     }
 
     fn database(&self, name: &str) -> Result<Option<Arc<Database>>> {
@@ -226,7 +251,13 @@ impl Definitions for AsOf {
     }
 
     fn table(&self, database: &str, name: &str) -> Result<Option<Arc<Table>>> {
-        self.catalog.table(self.version, database, name)
+        let (Self { catalog, version }, key) = (self, (database.to_owned(), name.to_owned()));
+        if let Some(known) = catalog.lookups(*version).tables.get(&key) {
+            return Ok(Some(known.clone()));
+        }
+        let found = catalog.table(*version, database, name)?;
+        catalog.lookups(*version).tables.extend(found.clone().map(|table| (key, table)));
+        Ok(found)
     }
 
     fn partition(
