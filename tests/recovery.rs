@@ -141,6 +141,31 @@ fn a_failure_at_any_step_of_commit_or_of_recovery_leaves_the_old_data() {
 }
 
 #[test]
+fn an_undo_keeps_both_an_old_file_and_another_programs_that_has_taken_its_name() {
+    let sandbox = Sandbox::new();
+    sandbox.script(SETUP);
+    let (root, name) = (&sandbox.warehouse, sandbox.warehouse.join("b/000000_0"));
+    let vacated = name.clone();
+    let crash = move || if vacated.exists() { Ok(()) } else { resume_unwind(Box::new(())) };
+    let warehouse = Warehouse::open_with(root, None, Box::new(crash)).unwrap();
+    assert!(catch_unwind(AssertUnwindSafe(|| commit_everything(&warehouse))).is_err());
+    fs::write(name, "appended\n").unwrap();
+    assert_eq!(sandbox.script("SELECT s FROM b ORDER BY s"), "appended\nold\n");
+}
+
+#[test]
+fn a_rename_fails_rather_than_leave_another_programs_file_behind() {
+    let server = Server::start();
+    let client = server.connect();
+    client.run(SETUP);
+    client.run("BEGIN; ALTER TABLE a RENAME TO c");
+    fs::write(server.warehouse.join("a/p=1/late"), "late\n").unwrap();
+    assert_eq!(client.sqlstate("COMMIT"), "40001");
+    client.run("ALTER TABLE a RENAME TO c");
+    assert_eq!(client.run("SELECT s FROM c ORDER BY s"), ["late", "old", "old"]);
+}
+
+#[test]
 fn a_directory_that_cannot_be_written_fails_one_statement() {
     let sandbox = Sandbox::new();
     sandbox.script(SETUP);

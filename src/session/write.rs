@@ -1,7 +1,6 @@
 //! INSERT: rows go to a staging directory, and their files join the transaction.
 
 use std::collections::BTreeMap;
-
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -323,6 +322,7 @@ impl Run<'_> {
         overwrite: Option<&Layout>,
     ) -> Result<Arc<Partition>> {
         super::define::check_partition_name(table, values)?;
+        editor.note_write(table, values);
         let mut partition = editor.ensure_partition(table, values)?;
         if overwrite.is_none()
             && table.flag("immutable")

@@ -14,7 +14,7 @@ use super::{Entry, Location, hadoop};
 use crate::error::{Code, Error, Result};
 use crate::{bail, error};
 
-const DEFAULT_PORT: u16 = 8020;
+pub const DEFAULT_PORT: &str = ":8020";
 
 pub struct Hdfs {
     client: Client,
@@ -28,7 +28,7 @@ impl Hdfs {
             if has_port || hadoop::setting(&format!("dfs.ha.namenodes.{authority}"))?.is_some() {
                 format!("hdfs://{authority}")
             } else {
-                format!("hdfs://{authority}:{DEFAULT_PORT}")
+                format!("hdfs://{authority}{DEFAULT_PORT}")
             };
         let umask = hadoop::setting("fs.permissions.umask-mode")?.unwrap_or("022");
         let Ok(umask) = u32::from_str_radix(umask, 8) else {

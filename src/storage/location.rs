@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::hdfs::DEFAULT_PORT;
 use crate::error::{Error, Result};
 use crate::{bail, error};
 
@@ -24,7 +25,8 @@ pub struct Location {
     path: PathBuf,
 }
 
-/// A remote store. `s3`, `s3a` and `s3n` name the same one, and each keeps its spelling.
+/// A remote store. `s3`, `s3a` and `s3n` name the same one, as do `hdfs://host` and
+/// `hdfs://host:8020`, and each keeps its spelling.
 #[derive(Debug)]
 pub struct Host {
     scheme: String,
@@ -37,8 +39,14 @@ impl Host {
         if matches!(self.scheme.as_str(), "s3a" | "s3n") { "s3" } else { &self.scheme }
     }
 
+    /// The authority, without a port that goes without saying.
+    pub(super) fn name(&self) -> &str {
+        let usual = self.authority.strip_suffix(DEFAULT_PORT).filter(|_| self.scheme == "hdfs");
+        usual.unwrap_or(&self.authority)
+    }
+
     fn key(&self) -> (&str, &str) {
-        (self.protocol(), &self.authority)
+        (self.protocol(), self.name())
     }
 }
 
@@ -102,7 +110,7 @@ impl Location {
 
     /// The same bytes for equal locations.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let host = self.host().map(|host| format!("{}://{}", host.protocol(), host.authority));
+        let host = self.host().map(|host| format!("{}://{}", host.protocol(), host.name()));
         [host.unwrap_or_default().as_bytes(), self.path.as_os_str().as_bytes()].concat()
     }
 

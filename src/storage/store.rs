@@ -90,7 +90,7 @@ pub fn store_of(location: &Location) -> Result<Arc<dyn Store>> {
         return Ok(Arc::clone(store));
     }
     let store: Arc<dyn Store> = match host.protocol() {
-        "hdfs" => Arc::new(Hdfs::connect(&host.authority)?),
+        "hdfs" => Arc::new(Hdfs::connect(host.name())?),
         _ => Arc::new(S3::connect(&host.authority)?),
     };
     Ok(Arc::clone(stores.entry(root).or_insert(store)))

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
 use std::ops::Bound;
-
 use std::sync::Arc;
 
 use super::catalog::Moment;
@@ -34,6 +33,8 @@ pub struct Changes {
     pub(super) new_directories: BTreeSet<Location>,
     /// Trees whose empty directories are removed, each with the ancestor that must stay.
     pub(super) emptied: BTreeMap<Location, Location>,
+    /// Directories whose files all move elsewhere.
+    pub(super) moved: BTreeSet<Location>,
     /// The partitions whose files change, by name, so that a metastore can forget their statistics.
     pub(super) written: BTreeMap<TableId, BTreeSet<String>>,
     /// What must be unchanged at commit, and since when.

@@ -15,14 +15,16 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, params};
 
+use super::boundary::is_state_directory;
 use super::catalog::Pending;
 use super::changes::{Premise, conflict};
 use super::journal::Swap;
 use super::ledger::{execute, exists};
+use super::names::is_hidden;
 use super::{Changes, CommitLock, Version, Warehouse};
 use crate::error::Result;
 use crate::formats::DataFile;
-use crate::storage::{Location, in_parallel, local_identity};
+use crate::storage::{Entry, Location, in_parallel, local_identity};
 
 impl Warehouse {
     /// Commits, and returns what the session keeps: its temporary tables.
@@ -74,6 +76,7 @@ impl Warehouse {
                 return Err(conflict(premise));
             }
         }
+        in_parallel(&Vec::from_iter(&changes.moved), |from| check_none_stays(changes, from))?;
         let files = changes.departures.values().map(|departure| &departure.file);
         let (remote, local): (Vec<_>, Vec<_>) = files.partition(|file| file.path.is_remote());
         let check = |file: &&DataFile| {
@@ -157,11 +160,25 @@ impl Warehouse {
 const NOT_YET_UNDONE: &str = "Nothing was committed, and skep's queries see the old data. Other programs may see \
     part of the change until skep can undo it.";
 
+/// A file that another program has added to a directory that moves would be left in no table.
+fn check_none_stays(changes: &Changes, directory: &Location) -> Result<()> {
+    for Entry { location, is_directory, .. } in directory.entries()? {
+        if is_hidden(location.name()) || changes.departures.contains_key(&location) {
+            continue;
+        }
+        if !is_directory {
+            return Err(conflict(format_args!("the data in {directory}")));
+        }
+        check_none_stays(changes, &location)?;
+    }
+    Ok(())
+}
+
 /// Offers each directory under `directory` to `remove`, deepest first.
 fn remove_below(directory: &Location, remove: &impl Fn(&Location) -> bool) {
     for entry in directory.entries().unwrap_or_default() {
-        let is_remote_state = entry.location.is_remote()
-            && super::boundary::is_state_directory(entry.location.name());
+        let is_remote_state =
+            entry.location.is_remote() && is_state_directory(entry.location.name());
         if entry.is_directory && !entry.location.is_symlink() && !is_remote_state {
             remove_below(&entry.location, remove);
             remove(&entry.location);

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-
 use std::ops::Deref;
-
 use std::sync::Arc;
 
 use super::changes::{Arrival, Departure, PartitionEdit, Premise, under};
@@ -196,7 +194,7 @@ impl Editor {
         table: &Table,
         values: &[Option<String>],
     ) -> Result<Arc<Partition>> {
-        self.note_write(table, values);
+        self.rely_on(table);
         let existing = self.partition(table, values)?;
         let partition = existing.unwrap_or_else(|| Arc::new(table.new_partition(values.to_vec())));
         let name = table.partition_name(values);
@@ -386,6 +384,7 @@ impl Editor {
     ) -> Result<()> {
         self.assume(Premise::Untouched(from.to_owned()));
         self.assume(Premise::Untouched(to.to_owned()));
+        self.changes().moved.insert(from.to_owned());
         let staging = self.warehouse.staging(to)?;
         let files = self.list_one(from, Purpose::Remove)?;
         // A partition may lie anywhere, and only what is above a whole table is known to be skep's to write.

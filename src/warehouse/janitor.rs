@@ -1,7 +1,6 @@
 //! Clean-up, away from any statement's reply: old history, the trash, and what dead processes left.
 
 use std::fs;
-
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};

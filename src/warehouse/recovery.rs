@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind::{InvalidFilename, NotADirectory};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use super::boundary::is_state_directory;
 use super::journal::Move;
 use super::ledger::{execute, exists};
+use super::names::copy_name;
 use super::unsynced::Unsynced;
 use super::{CommitLock, Warehouse, if_present};
 use crate::error::{Code, OnPath, Result};
@@ -54,7 +56,7 @@ impl Warehouse {
         for each in moves {
             match &each.bin {
                 Some(bin) if is_there(bin.path())?.is_some() => {
-                    departed.push((bin.path(), each.path.path()))
+                    departed.push((bin.path(), &each.path))
                 }
                 Some(_) => drop(stayed.insert(&each.path)),
                 None => {}
@@ -71,8 +73,10 @@ impl Warehouse {
                 unsynced.note_parent(path);
             }
         }
-        for (bin, path) in departed {
+        for (bin, origin) in departed {
             (self.checkpoint)()?;
+            let home = first_home(origin, |home| Ok(is_there(home.path())?.is_none()))?;
+            let path = home.path();
             unsynced.create(path.parent().unwrap_or(path))?;
             fs::rename(bin, path).on_path("restore", path)?;
             unsynced.note_parent(path);
@@ -102,16 +106,46 @@ impl Warehouse {
         in_parallel(&departures, |each| self.move_back(each)).map(drop)
     }
 
-    /// If another program has since put a file in its place, that one stays.
     fn move_back(&self, departure: &Move) -> Result<()> {
         (self.checkpoint)()?;
-        match in_bin(departure)? {
-            Some(found) if departure.path.status()?.is_none() => {
-                found.location.place_at(&departure.path, found.size)
-            }
-            _ => Ok(()),
+        let Some(binned) = in_bin(departure)? else { return Ok(()) };
+        // Without a rename, the file may never have left, or an earlier undo may have copied it back.
+        let is_same = |found: &Entry| -> Result<bool> {
+            Ok(!found.location.has_rename()?
+                && found.is_file
+                && found.size == binned.size
+                && ([&departure.identity, &binned.identity].contains(&&found.identity)
+                    || checksum(&found.location)? == checksum(&binned.location)?))
+        };
+        let home =
+            first_home(&departure.path, |home| home.status()?.as_ref().map_or(Ok(true), is_same))?;
+        match home.status()? {
+            None => binned.location.place_at(&home, binned.size),
+            Some(_) => Ok(()),
         }
     }
+}
+
+/// Where a file returns to: its own name or, if another program's file has taken that, a copy's.
+/// Each attempt at an undo tries the same names, and they are too high for anyone else to choose.
+fn first_home(origin: &Location, suits: impl Fn(&Location) -> Result<bool>) -> Result<Location> {
+    let name = origin.name().to_string_lossy();
+    let (mut home, mut copy) = (origin.clone(), crc32fast::hash(name.as_bytes()) as usize / 8);
+    while !suits(&home)? {
+        copy += 1;
+        home = origin.parent().join(copy_name(&name, 1_000_000_000 + copy));
+    }
+    Ok(home)
+}
+
+fn checksum(file: &Location) -> Result<u32> {
+    let (mut reader, mut sum) = (BufReader::new(file.reader()?), crc32fast::Hasher::new());
+    while let bytes @ [_, ..] = reader.fill_buf()? {
+        sum.update(bytes);
+        let length = bytes.len();
+        reader.consume(length);
+    }
+    Ok(sum.finalize())
 }
 
 fn in_bin(departure: &Move) -> Result<Option<Entry>> {

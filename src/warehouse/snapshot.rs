@@ -1,16 +1,15 @@
 //! The warehouse as one statement sees it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rusqlite::params;
 
 use super::catalog::{Claim, Moment, Sieve};
 use super::commit::bucket_key;
 use super::ledger::exists;
 use super::listing::Purpose;
-
 use super::{Boundary, Changes, DEFAULT_PARTITION, Database, Partition, Table, Warehouse};
 use crate::error::Result;
 use crate::formats::DataFile;
@@ -170,10 +169,14 @@ impl Snapshot {
         let Some(edits) = self.changes.partitions.get(&table.id) else {
             return Ok(stored.map(|(_, partition)| Arc::clone(partition)).collect());
         };
-        let mut all: BTreeMap<_, _> =
-            stored.map(|(name, partition)| (name, Some(partition))).collect();
-        all.extend(edits.iter().map(|(name, edit)| (name, edit.partition())));
-        Ok(all.into_values().flatten().filter(|partition| matches(partition)).cloned().collect())
+        // Not a map by name: a metastore may hold both `hr=7` and `hr=07`, which skep names alike.
+        let kept = stored.filter(|(name, _)| !edits.contains_key(name));
+        let edited = edits.iter().filter_map(|(name, edit)| Some((name, edit.partition()?)));
+        let all = kept.map(|(name, partition)| (name, partition)).merge_by(
+            edited.filter(|(_, partition)| matches(partition)),
+            |(left, _), (right, _)| left <= right,
+        );
+        Ok(all.map(|(_, partition)| Arc::clone(partition)).collect())
     }
 
     /// Each partition's data files, sorted by path. Subdirectories are read, hidden names are

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};

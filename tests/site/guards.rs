@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::thread;
 
+use skep::storage::Location;
+
 use super::Site;
 use crate::support::failure;
 
@@ -71,6 +73,16 @@ fn a_connection_names_no_url_outside_the_allowed_prefixes() {
     );
     store.set_nonblocking(true).unwrap();
     assert!(store.accept().is_err(), "a refused statement reached the store");
+}
+
+#[test]
+fn spellings_of_one_place_are_one_location() {
+    let at = |url| Location::parse(url).unwrap();
+    for (left, right) in [("hdfs://nn/a", "hdfs://nn:8020/a/"), ("s3://b/a", "s3a://b//a")] {
+        assert_eq!(at(left), at(right));
+        assert_eq!(at(left).to_bytes(), at(right).to_bytes());
+    }
+    assert_ne!(at("hdfs://nn/a"), at("hdfs://nn:18020/a"));
 }
 
 #[test]

@@ -59,6 +59,7 @@ fn skep_joins_a_hadoop_site() {
     let Hadoop { site, root, .. } = &hadoop;
 
     hive_and_skep_share_tables(&hadoop, &metastore_relay);
+    what_hive_wrote_keeps_its_meaning(&hadoop);
     store::statements_do_what_they_do_on_disk(site, root);
     store::a_running_query_keeps_its_files(site, root);
     store::a_commit_cut_short_at_any_request_is_undone(site, root, &metastore_relay, EDITS);
@@ -79,6 +80,7 @@ fn skep_joins_a_hadoop_site() {
     store::two_passes_read_the_input_twice_in_few_requests(&embedded, &root);
     store::a_commit_cut_short_at_any_request_is_undone(&embedded, &root, &hdfs_relay, RENAMES);
     store::readers_see_nothing_of_a_commit_under_way(&embedded, &root, &hdfs_relay, RENAMES, 6);
+    store::an_undo_keeps_what_another_program_added(&embedded, &root, &hdfs_relay, RENAMES);
     store::passing_errors_are_retried(&embedded, &hdfs_relay, &["getListing"]);
     hadoop_conf_dir_names_the_name_nodes(&embedded, hdfs.port);
     store::a_stopped_service_loses_nothing(&embedded, &root, &hdfs, &hdfs_relay, RENAMES, "HDFS");
@@ -180,6 +182,42 @@ fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {
         ["2"]
     );
     relay.hide(&[]);
+}
+
+fn what_hive_wrote_keeps_its_meaning(hadoop: &Hadoop) {
+    let Hadoop { site, root, .. } = hadoop;
+    hadoop.hive(
+        "CREATE TABLE spared (n int); INSERT INTO spared SELECT 1; \
+         ALTER TABLE spared SET TBLPROPERTIES ('EXTERNAL' = 'true'); \
+         CREATE TABLE prices (n int) PARTITIONED BY (d decimal(5, 2), t timestamp); \
+         INSERT INTO prices PARTITION (d = 1.5, t = '2024-05-01 10:00:00') SELECT 1; \
+         CREATE TABLE counted (n int) PARTITIONED BY (p string); INSERT INTO counted PARTITION (p = 'a') SELECT 1; \
+         CREATE TABLE cased (s struct<camelCase: int>); \
+         CREATE TABLE twins (n int) PARTITIONED BY (h int); SET hive.typecheck.on.insert = false; \
+         INSERT INTO twins PARTITION (h = '07') SELECT 1; INSERT INTO twins PARTITION (h = '7') SELECT 2",
+    );
+    assert_eq!(site.script(&format!("DROP TABLE spared; dfs -cat {root}/spared/0*")), "1\n");
+    let overwrite =
+        "INSERT OVERWRITE TABLE prices PARTITION (d = 1.5, t = '2024-05-01 10:00:00') SELECT 2";
+    assert_eq!(site.script(&format!("{overwrite}; SELECT n FROM prices")), "2\n");
+    for change in [
+        "INSERT OVERWRITE TABLE twins PARTITION (h = 7) SELECT 3",
+        "ALTER TABLE twins DROP PARTITION (h = 7)",
+        "ALTER TABLE twins RENAME TO moved",
+    ] {
+        site.fails(change, &["55000", "h=07 and h=7"]);
+    }
+    let beside =
+        "BEGIN; INSERT INTO twins PARTITION (h = 8) SELECT 4; SELECT sum(n) FROM twins; COMMIT";
+    assert_eq!(site.script(beside), "7\n");
+
+    site.script("ALTER TABLE counted ADD IF NOT EXISTS PARTITION (p = 'a'); ALTER TABLE cased ADD COLUMNS (n int)");
+    let described =
+        hadoop.hive("DESCRIBE EXTENDED counted PARTITION (p = 'a'); DESCRIBE EXTENDED cased");
+    assert!(
+        ["numRows=1", "type:struct<camelCase:int>"].iter().all(|sign| described.contains(sign)),
+        "{described}"
+    );
 }
 
 fn partitions_come_by_filter_and_in_pages(server: &Server, relay: &Relay) {

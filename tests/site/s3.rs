@@ -25,6 +25,7 @@ fn tables_live_on_s3() {
         &["x-amz-copy-source:"],
         6,
     );
+    store::an_undo_keeps_what_another_program_added(&site, ROOT, &relay, &["x-amz-copy-source:"]);
     store::passing_errors_are_retried(&site, &relay, &["range:"]);
     connections_reach_allowed_and_registered_prefixes(&site);
     credentials_come_from_files_and_stay_secret(&site, relay.port);

@@ -10,6 +10,9 @@ use memchr::memmem;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::support::stdout;
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site/service");
 pub const KEY: &str = "AKIASKEPTEST";
 pub const SECRET: &str = "s3cr3t/of+the/test";
 
@@ -28,7 +31,10 @@ impl Service {
             kind,
             flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
             directory: tempfile::tempdir().unwrap(),
-            port: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
+            port: stdout(&Command::new(SCRIPT).arg("port").output().unwrap())
+                .trim()
+                .parse()
+                .unwrap(),
             process: Mutex::default(),
         };
         service.resume();
@@ -37,7 +43,7 @@ impl Service {
 
     /// Starts it on the same port and data, and waits until it is ready.
     pub fn resume(&self) {
-        let mut process = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site/service"))
+        let mut process = Command::new(SCRIPT)
             .arg(self.kind)
             .arg(self.directory.path())
             .arg(self.port.to_string())

@@ -144,6 +144,31 @@ pub fn a_commit_cut_short_at_any_request_is_undone(
     assert_eq!(seen_from_outside(site, root), "b\nnew\nnew\nnew\n");
 }
 
+/// skep dies with a table's file in the bin, and Hive appends one of the same name and size.
+pub fn an_undo_keeps_what_another_program_added(
+    site: &Site,
+    root: &str,
+    relay: &Relay,
+    signs: &'static [&'static str],
+) {
+    write(site.sandbox.local.join("000000_0"), "old\n");
+    site.script(&format!(
+        "CREATE TABLE shared (s string) LOCATION '{root}/shared'; LOAD DATA LOCAL INPATH '000000_0' INTO TABLE shared"
+    ));
+    let (sender, process) = channel();
+    relay.act_at(signs, 1, move || {
+        kill_process(process.recv().unwrap(), Signal::KILL).unwrap();
+        false
+    });
+    let mut child = site.command("INSERT OVERWRITE TABLE shared SELECT 'newer'").spawn().unwrap();
+    sender.send(Pid::from_child(&child)).unwrap();
+    assert!(!child.wait().unwrap().success());
+    let other = site.elsewhere();
+    write(other.sandbox.local.join("000000_0"), "add\n");
+    other.script(&format!("dfs -put 000000_0 {root}/shared/000000_0"));
+    assert_eq!(site.script("SELECT * FROM shared ORDER BY s"), "add\nold\n");
+}
+
 /// While a commit is half made, skep's queries see none of it.
 pub fn readers_see_nothing_of_a_commit_under_way(
     site: &Site,

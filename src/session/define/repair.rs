@@ -1,13 +1,11 @@
 //! MSCK: makes a table's partitions agree with its directories.
 
 use std::collections::HashSet;
-
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::Define;
-
 use crate::error::Result;
 use crate::sql::Name;
 use crate::storage::{Entry, Location, in_parallel};

@@ -1,7 +1,6 @@
 //! CREATE TABLE in its three forms, DROP, TRUNCATE and ANALYZE.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::sync::Arc;
 
 use itertools::Itertools;

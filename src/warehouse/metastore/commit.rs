@@ -17,7 +17,7 @@ use crate::warehouse::catalog::{Definitions, Pending};
 use crate::warehouse::changes::{PartitionEdit, Premise, conflict};
 use crate::warehouse::ledger::{execute, to_json};
 use crate::warehouse::names::parse_partition_name;
-use crate::warehouse::{Changes, Checkpoint, Table, TableId, Version};
+use crate::warehouse::{Changes, Checkpoint, PartitionValues, Table, TableId, Version};
 
 pub struct Commit<'a> {
     catalog: Arc<MetastoreCatalog>,
@@ -227,11 +227,8 @@ impl<'a> Commit<'a> {
             .filter(|_| touched.len() == 1)
             .map(|name| parse_partition_name(name))
             .unwrap_or_default();
-        let names =
-            self.now.names(table, &only.iter().map(Option::as_deref).collect::<Vec<_>>())?;
-        let names =
-            names.iter().filter(|(_, values)| touched.contains(&table.partition_name(values)));
-        let names: Vec<_> = names.map(|(name, _)| name.clone()).collect();
+        let is_touched = |values: &PartitionValues| touched.contains(&table.partition_name(values));
+        let names = self.now.names_to_change(table, &only, is_touched)?;
         let (mut decoder, mut stored) = (decode::Partitions::of(table), HashMap::new());
         for (name, record) in self.now.partition_records(table, &names)? {
             let partition = decoder.read(&record)?;
@@ -253,9 +250,9 @@ impl<'a> Commit<'a> {
                 (Some(PartitionEdit::Ensure(_)), Some(_))
                 | (None, _)
                 | (Some(PartitionEdit::Drop), None) => continue,
-                (Some(edit), _) => edit
-                    .partition()
-                    .map(|new| encode::partition(before.as_ref(), new, table, owner)),
+                (Some(edit), _) => edit.partition().map(|new| {
+                    encode::partition(before.as_ref().zip(old.as_ref()), new, table, owner)
+                }),
             };
             after
                 .iter_mut()

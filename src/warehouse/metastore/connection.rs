@@ -132,7 +132,6 @@ impl Connection {
             }
             let socket = outcome?;
             socket.set_nodelay(true)?;
-
             socket.set_write_timeout(Some(TIMEOUT)).map(|()| socket)
         };
         let socket = connect().map_err(|cause| Failure::Unreachable(cause.to_string()))?;

@@ -120,7 +120,9 @@ fn fill(table: &mut Table, record: &Record) -> Result<()> {
             quoting: Quoting::Hive,
         }),
         // Hive 4 stores a table that is not transactional as an external one that owns its files.
-        "EXTERNAL_TABLE" if !table.flag("external.table.purge") => TableKind::External,
+        _ if table.flag("external.table.purge") => TableKind::Managed,
+        // Hive 2 calls a table managed unless the property is in capitals, yet spares its files.
+        kind if kind == "EXTERNAL_TABLE" || table.flag("EXTERNAL") => TableKind::External,
         _ => TableKind::Managed,
     };
     if table.view().is_none() {
@@ -293,13 +295,13 @@ pub fn stored_values(record: &Record) -> PartitionValues {
     values.map(|value| Some(value).filter(|value| value != DEFAULT_PARTITION)).collect()
 }
 
-/// The values as skep spells them: Hive may hold `07` for the number 7.
+/// The values as skep spells them: Hive may hold `07` for 7, and `1.5` for 1.50.
 pub fn respelled(table: &Table, mut values: PartitionValues) -> Result<PartitionValues> {
     values.resize(table.partition_keys.len(), None);
     for (key, value) in table.partition_keys.iter().zip(&mut values) {
+        // What an instant's text means depends on the session.
         if let Some(value) = value
-            .as_mut()
-            .filter(|_| key.ty != Type::String && crate::warehouse::has_one_spelling(&key.ty))
+            && !matches!(key.ty, Type::String | Type::TimestampLocalTz)
             && let Some(canonical) = canonical_value(value, &key.ty)?
         {
             *value = canonical;

@@ -37,7 +37,9 @@ pub fn table(old: Option<&Record>, new: &Table) -> Result<Record> {
     record.set(table::NAME, &new.name);
     record.set(table::DATABASE, &new.database);
     record.set(table::OWNER, &new.owner);
-    record.set(table::PARTITION_KEYS, columns(&new.partition_keys, &new.comments));
+    let keys = before.as_ref().map_or(&[][..], |before| &before.partition_keys);
+    set_columns(&mut record, table::PARTITION_KEYS, keys, &new.partition_keys, &new.comments);
+    let old_layout = before.as_deref().map(Table::layout);
     let mut stored = record.record(table::DESCRIPTOR).clone();
     let mut properties = new.properties.clone();
     match new.view() {
@@ -48,12 +50,12 @@ pub fn table(old: Option<&Record>, new: &Table) -> Result<Record> {
                 record.set(table::EXPANDED_TEXT, &view.text);
             }
             let layout = Layout { storage: decode::storage(&stored), ..new.layout() };
-            set_layout(&mut stored, &layout, new);
+            set_layout(&mut stored, old_layout.as_ref(), &layout, new);
         }
         None => {
             let is_external = new.kind == TableKind::External || new.flag("EXTERNAL");
             record.set(table::KIND, if is_external { "EXTERNAL_TABLE" } else { "MANAGED_TABLE" });
-            set_layout(&mut stored, &new.layout(), new);
+            set_layout(&mut stored, old_layout.as_ref(), &new.layout(), new);
             set_location(&mut stored, descriptor::LOCATION, &new.location);
             set_skew(&mut stored, new);
         }
@@ -78,7 +80,14 @@ pub fn table(old: Option<&Record>, new: &Table) -> Result<Record> {
 }
 
 /// A new partition starts from its table's record, `owner`.
-pub fn partition(old: Option<&Record>, new: &Partition, table: &Table, owner: &Record) -> Record {
+pub fn partition(
+    old: Option<(&Record, &Partition)>,
+    new: &Partition,
+    table: &Table,
+    owner: &Record,
+) -> Record {
+    let (old, before) = old.unzip();
+    let before = before.map_or_else(|| table.layout(), |before| Layout::clone(before));
     let mut record = old.cloned().unwrap_or_else(|| {
         let mut record = Record::default();
         let values = new.values.iter().map(|value| value.as_deref().unwrap_or(DEFAULT_PARTITION));
@@ -91,7 +100,7 @@ pub fn partition(old: Option<&Record>, new: &Partition, table: &Table, owner: &R
     });
     if table.view().is_none() {
         let mut stored = record.record(partition::DESCRIPTOR).clone();
-        set_layout(&mut stored, new, table);
+        set_layout(&mut stored, Some(&before), new, table);
         set_location(&mut stored, descriptor::LOCATION, &new.location);
         record.set(partition::DESCRIPTOR, stored);
     }
@@ -120,17 +129,36 @@ fn set_location(record: &mut Record, field: i16, location: &Location) {
     }
 }
 
-fn columns(columns: &[Column], comments: &BTreeMap<String, String>) -> Value {
-    let field = |column: &Column| {
-        let mut field = Record::of([(&column.name).into(), (&column.ty.to_string()).into()]);
-        field.0.extend(comments.get(&column.name).map(|comment| (column::COMMENT, comment.into())));
-        field
+/// A column that is among those `before` keeps its type as it was written, which may say more than
+/// skep reads: the case of a struct's fields, or the declared type of a CSV column.
+fn set_columns(
+    record: &mut Record,
+    field: i16,
+    before: &[Column],
+    after: &[Column],
+    comments: &BTreeMap<String, String>,
+) {
+    let schema = |column: &Column| {
+        let mut written = record.list(field).iter().map(Value::record);
+        let kept = written.find(|old| old.text(column::NAME).eq_ignore_ascii_case(&column.name));
+        let mut schema = kept.filter(|_| before.contains(column)).cloned().unwrap_or_else(|| {
+            Record::of([(&column.name).into(), (&column.ty.to_string()).into()])
+        });
+        schema.0.remove(&column::COMMENT);
+        schema
+            .0
+            .extend(comments.get(&column.name).map(|comment| (column::COMMENT, comment.into())));
+        schema
     };
-    columns.iter().map(field).collect()
+    let schemas: Value = after.iter().map(schema).collect();
+    record.set(field, schemas);
 }
 
-fn set_layout(stored: &mut Record, Layout { columns, storage, bucketing }: &Layout, table: &Table) {
-    stored.set(descriptor::COLUMNS, self::columns(columns, &table.comments));
+fn set_layout(stored: &mut Record, old: Option<&Layout>, new: &Layout, table: &Table) {
+    let Layout { columns, storage, bucketing } = new;
+    let alike = old.filter(|old| old.storage.serde == storage.serde);
+    let kept = alike.map_or(&[][..], |old| &old.columns);
+    set_columns(stored, descriptor::COLUMNS, kept, columns, &table.comments);
     stored.0.entry(descriptor::PARAMETERS).or_insert(Value::Map(Vec::new()));
 
     let mut serde = stored.record(descriptor::SERDE).clone();
@@ -149,6 +177,9 @@ fn set_layout(stored: &mut Record, Layout { columns, storage, bucketing }: &Layo
     }
     stored.set(descriptor::SERDE, serde);
 
+    if old.is_some_and(|old| old.bucketing == *bucketing && old.columns == *columns) {
+        return;
+    }
     let name = |at: &usize| columns.get(*at).map_or("", |column| &column.name);
     let order = |(at, ascends): &(usize, bool)| {
         Record::of([name(at).into(), Value::I32((*ascends).into())])

@@ -12,11 +12,13 @@ use super::client::if_found;
 use super::decode::{self, Described, key_of};
 use super::edits::{Past, PastPartitions};
 use super::value::Record;
+use crate::error;
 use crate::error::{Code, Result};
 use crate::storage::{Location, in_parallel};
 use crate::types::Type;
 use crate::warehouse::catalog::{Claim, Definitions, NamedPartitions, Sieve, value_texts};
 use crate::warehouse::names::parse_partition_name;
+use crate::warehouse::snapshot::may_match;
 use crate::warehouse::table::TableKey;
 use crate::warehouse::{Database, Partition, PartitionValues, Table, TableId, Version};
 
@@ -135,7 +137,8 @@ impl Reader {
     /// At least the partitions that have the values in `equal`.
     pub fn names(&self, table: &Table, equal: &[Option<&str>]) -> Result<Arc<Names>> {
         let Some(key) = self.catalog.key_of(table.id) else { return Ok(Arc::default()) };
-        // The metastore matches spellings, by a pattern. Only plain text has one, and is none.
+        // The metastore matches spellings, by a pattern. So the filter holds only strings,
+        // which have one spelling, and only those that mean the same as a pattern.
         let is_safe = |(ty, value): &(&Type, &str)| {
             **ty == Type::String
                 && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
@@ -164,6 +167,29 @@ impl Reader {
             };
             Ok(Arc::new(names.into_iter().map(with_values).collect::<Result<_>>()?))
         })
+    }
+
+    /// The metastore's names for the partitions that have `wanted` values, which are about to change.
+    /// Two with the same values are refused, since the change would reach only one.
+    pub fn names_to_change(
+        &self,
+        table: &Table,
+        equal: &[Option<String>],
+        wanted: impl Fn(&PartitionValues) -> bool,
+    ) -> Result<Vec<String>> {
+        let names = self.names(table, &equal.iter().map(Option::as_deref).collect::<Vec<_>>())?;
+        let mut found = BTreeMap::new();
+        for (name, values) in names.iter().filter(|(_, values)| wanted(values)) {
+            if let Some(twin) = found.insert(values, name.clone()) {
+                return Err(error!(
+                    ObjectNotInPrerequisiteState,
+                    "partitions {twin} and {name} of {} have the same values, so skep changes neither",
+                    table.qualified_name()
+                )
+                .hint("Merge them in Hive."));
+            }
+        }
+        Ok(found.into_values().collect())
     }
 
     /// The records of those of the named partitions that exist.
@@ -258,10 +284,8 @@ impl Definitions for Reader {
         table: &Table,
         values: &[Option<String>],
     ) -> Result<Option<Arc<Partition>>> {
-        let names = self.names(table, &values.iter().map(Option::as_deref).collect::<Vec<_>>())?;
-        let names: Vec<_> =
-            names.iter().filter(|(_, own)| own == values).map(|(name, _)| name).collect();
-        Ok(self.fetch(table, &names)?.pop().map(|(_, partition)| partition))
+        let names = self.names_to_change(table, values, |own| own == values)?;
+        Ok(self.fetch(table, &Vec::from_iter(&names))?.pop().map(|(_, partition)| partition))
     }
 
     fn partitions(
@@ -274,10 +298,8 @@ impl Definitions for Reader {
             values.filter(|values| values.len() == 1).map(|values| values[0].as_str())
         });
         let names = self.names(table, &single.collect::<Vec<_>>())?;
-        let mut names: Vec<_> = names
-            .iter()
-            .filter(|(_, values)| crate::warehouse::snapshot::may_match(equal, values))
-            .collect();
+        let mut names: Vec<_> =
+            names.iter().filter(|(_, values)| may_match(equal, values)).collect();
         if let Some(sieve) = sieve {
             let passes = sieve(&value_texts(table, names.iter().map(|(_, values)| values)))?;
             names = passes.set_indices().map(|number| names[number]).collect();
