@@ -9,6 +9,7 @@ use arrow::array::{
     ArrayRef, BinaryViewArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, StringViewArray,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::datatypes::ToByteSlice;
 
 use super::raw_bytes::{self, HIGH_BITS};
 use super::short::{self, load};
@@ -49,8 +50,13 @@ fn view(word: u128, length: u32, start: usize) -> u128 {
 fn word_at(data: &[u8], start: usize) -> u128 {
     match data.get(start..start + 16).and_then(<[u8]>::first_chunk) {
         Some(word) => u128::from_le_bytes(*word),
-        None => load(data.get(start..).unwrap_or_default()),
+        None => last_word(data, start),
     }
+}
+
+#[inline(never)]
+fn last_word(data: &[u8], start: usize) -> u128 {
+    load(data.get(start..).unwrap_or_default())
 }
 
 /// The views of values that start four bytes into `data`, and how many bytes they take.
@@ -66,6 +72,28 @@ fn packed_views<const ANY_LONG: bool>(
         end += length as usize + gap;
     }
     (views, end)
+}
+
+/// Gives each slot the view of a value in `source`. Returns whether any may be `null`, and any is long.
+#[inline(never)]
+fn fill(
+    slots: &mut [u128],
+    source: &[u8],
+    null: u128,
+    values: impl Iterator<Item = Option<Range<usize>>>,
+) -> (bool, bool) {
+    let (mut has_nulls, mut has_long) = (false, false);
+    for (slot, range) in slots.iter_mut().zip(values) {
+        *slot = match range {
+            Some(Range { start, end }) => {
+                view(word_at(source, start) << 32, (end - start) as u32, start)
+            }
+            None => null,
+        };
+        has_nulls |= *slot as u64 == null as u64;
+        has_long |= *slot as u32 > MAX_INLINE_VIEW_LEN;
+    }
+    (has_nulls, has_long)
 }
 
 /// The first `count` values of `bytes`, each after its length in four bytes, and how many bytes they
@@ -136,8 +164,8 @@ impl ViewBuilder {
 
     /// An empty builder with room for about as much as this one holds.
     pub fn successor(&self) -> Self {
-        let data = Vec::with_capacity(self.data.len() + self.data.len() / 16);
-        Self { data, ..Self::new(self.views.len()) }
+        let data = Vec::with_capacity(self.data.len() + self.data.len() / 8);
+        Self { data, ..Self::new(self.views.len() + self.views.len() / 4) }
     }
 
     pub fn count(&self) -> usize {
@@ -150,7 +178,11 @@ impl ViewBuilder {
         if value.len() >= LONG && self.data.is_empty() {
             self.data.reserve(value.len().min(128) * self.views.capacity());
         }
-        self.views.push(view(word_at(value, 0) << 32, value.len() as u32, self.data.len()));
+        self.views.push(view(
+            load(&value[..value.len().min(LONG)]) << 32,
+            value.len() as u32,
+            self.data.len(),
+        ));
         if value.len() >= LONG {
             self.data.extend_from_slice(value);
         }
@@ -158,37 +190,29 @@ impl ViewBuilder {
         self.is_ascii = false;
     }
 
-    /// Appends many values that lie in `source`, which is shorter than 4 GB. `None` is NULL.
+    /// Appends many values that lie in `source`, which is shorter than 4 GB. One that has no range
+    /// is NULL, and so is one that equals `null`, which must be short enough to lie in a view.
     #[inline(always)]
     pub fn extend(
         &mut self,
         source: &[u8],
+        null: &[u8],
         values: impl ExactSizeIterator<Item = Option<Range<usize>>>,
     ) {
-        const NULL: u128 = u128::MAX << 32;
-        assert!(u32::try_from(source.len()).is_ok());
-        let (first, mut has_nulls, mut longest) = (self.views.len(), false, 0);
-        self.views.resize(first + values.len(), NULL);
+        assert!(u32::try_from(source.len()).is_ok() && null.len() < LONG);
+        let (null, first) = (view(load(null) << 32, null.len() as u32, 0), self.views.len());
+        self.views.resize(first + values.len(), 0);
         let slots = &mut self.views[first..];
-        for (slot, range) in slots.iter_mut().zip(values) {
-            let Some(range) = range else {
-                has_nulls = true;
-                continue;
-            };
-            let length = source[range.clone()].len();
-            longest = longest.max(length);
-            *slot = view(word_at(source, range.start) << 32, length as u32, range.start);
-        }
+        let (has_nulls, has_long) = fill(slots, source, null, values);
         if has_nulls {
-            let valid = BooleanBuffer::collect_bool(slots.len(), |row| slots[row] != NULL);
+            let valid = BooleanBuffer::collect_bool(slots.len(), |row| slots[row] != null);
             self.nulls.append_buffer(&NullBuffer::new(valid));
-            slots.iter_mut().for_each(|slot| *slot = select_unpredictable(*slot == NULL, 0, *slot));
         } else {
             self.nulls.append_n_non_nulls(slots.len());
         }
         // So far the views of long values point into `source`.
         let mut data = std::mem::take(&mut self.data);
-        for slot in if longest >= LONG { slots } else { &mut [] } {
+        for slot in if has_long { slots } else { &mut [] } {
             if let (length @ LONG.., start) = (*slot as u32 as usize, (*slot >> 96) as usize) {
                 *slot = *slot << 32 >> 32 | (data.len() as u128) << 96;
                 short::append(&mut data, source, start..start + length);
@@ -235,6 +259,9 @@ impl ViewBuilder {
             select_unpredictable(view as u32 > MAX_INLINE_VIEW_LEN, inner, view)
         };
         let is_valid = |bytes: &[u8]| simdutf8::basic::from_utf8(bytes).is_ok();
+        if self.data.is_empty() {
+            return is_valid(self.views.to_byte_slice());
+        }
         let views = self.views.iter().map(checked);
         (views.clone().fold(0, |seen, view| seen | view) & HIGH_BITS == 0
             || is_valid(views.map(u128::to_le_bytes).collect::<Vec<_>>().as_flattened()))

@@ -38,7 +38,7 @@ impl FieldIndex {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn field(&self, row: Row, column: usize) -> Option<Range<usize>> {
         if column >= row.fields as usize {
             return None;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, MAX_INLINE_VIEW_LEN};
 
 use super::decode::{Decoder, Fields, unescape};
 use crate::error::Result;
@@ -41,14 +41,19 @@ impl Decoder for Strings {
         };
         let verbatim =
             self.escape.is_none_or(|escape| memchr::memchr(escape, fields.block).is_none());
-        let ranges = fields.rows.iter().map(|&row| fields.range(row));
+        let (index, column) = (fields.index, fields.column);
+        let ranges = fields.rows.iter().map(move |&row| index.field(row, column));
         let is_as_stored = |range: Range<usize>| {
             range.len() <= fits && !(trims && fields.block[range].ends_with(b" "))
         };
-        if verbatim && (self.ty == Type::String || ranges.clone().flatten().all(is_as_stored)) {
-            self.values.extend(fields.block, ranges);
-        } else {
-            ranges.for_each(|range| _ = self.push(range.map(|range| &fields.block[range])));
+        if verbatim
+            && fields.null.len() <= MAX_INLINE_VIEW_LEN as usize
+            && (self.ty == Type::String || ranges.clone().flatten().all(is_as_stored))
+        {
+            return self.values.extend(fields.block, fields.null, ranges);
+        }
+        for &row in fields.rows {
+            self.push(fields.range(row).map(|range| &fields.block[range]));
         }
     }
 
