@@ -23,6 +23,7 @@ mod sort;
 mod sort_key;
 mod spill;
 mod spool;
+mod unordered;
 mod window;
 mod write;
 
@@ -44,5 +45,6 @@ pub use script::{Script, ScriptExec, TRANSFORM_DIRECTORY};
 pub use sort::RangeSortExec;
 pub use sort_key::SortKeyExec;
 pub use spool::{ReplayExec, Spool};
+pub use unordered::UnorderedExec;
 pub use window::{Extent, GroupWindowExec, WindowCall};
 pub use write::{FileTarget, Placement, Role, Rows, WriteExec, WrittenFile};

@@ -7,15 +7,15 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use itertools::Itertools;
 
 use super::{Boundary, Builder, Compiler, Step, only, wanted};
 use crate::error::Result;
-use crate::exec::{GroupExec, MapSideExec, Operator};
+use crate::exec::{GroupExec, MapSideExec, Operator, UnorderedExec};
 use crate::functions::with_fast_text_equality;
 use crate::plan::nodes::column;
 use crate::plan::tree::{Aggregate, Name, Names, Node, Op, referenced};
-use datafusion::physical_plan::ExecutionPlan;
 
 impl Builder<'_> {
     pub(super) fn aggregate(
@@ -75,8 +75,18 @@ impl Builder<'_> {
                 schema.clone(),
             )
         };
-        let run = |mode, groups: &PhysicalGroupBy, step: Step| {
-            stage(mode, groups, &step).map(|exec| step.then(Arc::new(exec)))
+        let run = |mode, groups: &PhysicalGroupBy, mut step: Step| -> Result<Step> {
+            let mut exec = stage(mode, groups, &step)?;
+            // With only some keys in order, DataFusion compares those, and fails on a map.
+            if let InputOrderMode::PartiallySorted(keys) = exec.input_order_mode()
+                && keys.iter().any(|&key| exec.schema().field(key).data_type().is_nested())
+            {
+                let hidden =
+                    UnorderedExec.plan(Some(step.exec.clone()), step.schema(), step.partitions());
+                step = step.then(hidden);
+                exec = stage(mode, groups, &step)?;
+            }
+            Ok(step.then(Arc::new(exec)))
         };
         let brought_together = |step: Step, groups: &PhysicalGroupBy| match is_apart {
             true => self.keyed(step, &names(groups)),
