@@ -234,13 +234,6 @@ impl Error {
                     return Self::new(Code::OutOfMemory, format!("out of memory: {message}"))
                         .hint("Raise --memory-limit.");
                 }
-                (Some(DataFusionError::Internal(message)), _)
-                    if message.starts_with("Uncomparable values: List") =>
-                {
-                    let what =
-                        "a RANGE frame cannot be ordered by a map or by arrays of nested values";
-                    return Self::new(Code::FeatureNotSupported, what).hint("Use a ROWS frame.");
-                }
                 (Some(DataFusionError::NotImplemented(_)), _)
                 | (_, Some(ArrowError::NotYetImplemented(_))) => code = Code::FeatureNotSupported,
                 (Some(DataFusionError::Execution(_)), _) => code = Code::DataException,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::{Expr, ExprSchemable, WindowFunctionDefinition};
@@ -14,8 +14,9 @@ use itertools::Itertools;
 
 use super::{Builder, Compiler, Step, with};
 use crate::error::Result;
-use crate::exec::{Extent, GroupWindowExec, Operator, Ranking, WindowCall};
+use crate::exec::{Extent, GroupWindowExec, Operator, Ranking, SortKeyExec, WindowCall};
 use crate::functions::for_sliding_frame;
+use crate::plan::nodes::column;
 use crate::plan::tree::{Definition, Frame, Names, Node, referenced};
 
 impl Builder<'_> {
@@ -31,10 +32,24 @@ impl Builder<'_> {
         }
         let needed = with(needed, referenced(calls.iter().map(|(_, call)| call)));
         let keys = [frame.order.as_slice(), &frame.ties].concat();
-        let step = self.sorted(input, &needed, &frame.partition, &keys, None)?;
+        let mut step = self.sorted(input, &needed, &frame.partition, &keys, None)?;
+        // DataFusion finds a row's peers by comparing keys, and cannot compare nested ones as the
+        // sort did. It is given the bytes that they were sorted by.
+        let mut peers = None;
+        let order = step.sort_columns(&frame.order)?;
+        if order.iter().any(|&(at, _)| step.schema().field(at).data_type().is_nested()) {
+            let name = format!("peers of {}", calls[0].0);
+            peers = Some(column(&name).sort(true, false));
+            let exec =
+                SortKeyExec(order).plan_adding(step.exec.clone(), &name, DataType::LargeBinary);
+            step = step.then(exec);
+        }
         let Compiler { schema, properties, context } = Compiler::new(&step.schema())?;
         let function = |(name, call): &&Definition| {
-            let call = without_subtraction(call, &schema);
+            let mut call = without_subtraction(call, &schema);
+            if let (Expr::WindowFunction(call), Some(peers)) = (&mut call, &peers) {
+                call.params.order_by = vec![peers.clone()];
+            }
             create_window_expr_with_name(&call, name, &schema, &properties, &context)
         };
         let functions: Vec<_> = calls.iter().map(function).try_collect()?;
