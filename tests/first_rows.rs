@@ -175,6 +175,27 @@ fn no_form_sorts() {
 }
 
 #[test]
+fn a_union_is_sorted_only_for_those_who_see_its_order() {
+    let server = Server::start();
+    let client = server.connect();
+    create_tables(&client);
+    let union =
+        "((SELECT k, tm FROM t ORDER BY s) UNION ALL (SELECT k, tm FROM t ORDER BY tm DESC)) u";
+    for (item, sorts) in
+        [("sum(tm)", false), ("group_first(tm)", false), ("collect_list(tm)", true)]
+    {
+        let plan =
+            client.run(&format!("EXPLAIN SELECT k, {item} FROM {union} GROUP BY k")).join("\n");
+        assert_eq!(plan.contains("Sort by"), sorts, "{plan}");
+        assert_eq!(
+            plan.contains("Sort avoided: ORDER BY s and ORDER BY tm DESC"),
+            !sorts,
+            "{plan}"
+        );
+    }
+}
+
+#[test]
 fn short_memory_spills_and_gives_the_same_rows() {
     let server = Server::start_with(&["--threads", "2", "--memory-limit", "2MB"]);
     let client = server.connect();

@@ -8,6 +8,7 @@ mod order;
 mod ranks;
 mod shared;
 mod sources;
+mod union;
 mod write;
 
 use std::collections::HashMap;
@@ -287,25 +288,6 @@ impl Lowering<'_> {
         let op = Op::Join(Join { nulls: join.null_equality, mark, ..Join::new(kind, on, filter) });
         let node = Node { op, inputs: vec![left.node, right.node] };
         Ok(Lowered { node, columns, position, arrangement })
-    }
-
-    fn union(&mut self, union: &logical::Union) -> Result<Lowered> {
-        let (mut inputs, mut branches) = (Vec::new(), Vec::new());
-        for (number, input) in union.inputs.iter().enumerate() {
-            let mut branch = self.lower(input)?;
-            self.forget_order(&mut branch, "a union does not keep it");
-            // Branches can share a position column only if each has one, of the one type.
-            if branch.node.plain_scan().is_none() {
-                branch = self.numbered(branch.node, branch.columns);
-            }
-            let number = self.compute(&mut branch.node, [logical::lit(number as u64)]);
-            branches.push([branch.columns, number, branch.position].concat());
-            inputs.push(branch.node);
-        }
-        let (columns, position) =
-            (self.names_like(&union.schema), vec![self.name("branch"), self.name("position")]);
-        let op = Op::Union { columns: [columns.clone(), position.clone()].concat(), branches };
-        Ok(Lowered { node: Node { op, inputs }, columns, position, arrangement: None })
     }
 
     fn limit(&mut self, limit: &logical::Limit) -> Result<Lowered> {

@@ -29,7 +29,7 @@ pub(super) struct Arrangement {
     pub is_stable: bool,
     /// Whether it comes from below a join or a window. Then only functions of order observe it.
     pub is_inherited: bool,
-    /// The clause, for EXPLAIN.
+    /// The clause, for EXPLAIN. Empty if no work is left to avoid.
     clause: String,
 }
 
@@ -47,6 +47,18 @@ impl Arrangement {
             clause,
         };
         Some(arrangement).filter(|arrangement| !arrangement.sort.is_empty())
+    }
+
+    /// The order of a union, which `sort` gives, if any of its branches is arranged.
+    pub fn of_union(branches: &[&Self], sort: Vec<Key>) -> Option<Self> {
+        let pending = branches.iter().filter(|it| !it.is_sorted && !it.clause.is_empty());
+        let union = Self {
+            is_stable: true,
+            is_inherited: branches.iter().all(|it| it.is_inherited || it.sort.is_empty()),
+            clause: pending.map(|it| &it.clause).join(" and "),
+            ..Self::inherited(sort)?
+        };
+        (!branches.is_empty()).then_some(union)
     }
 
     pub fn on_one_reducer(self) -> Self {
@@ -122,7 +134,7 @@ impl Lowering<'_> {
         if let Some(arrangement) = lowered
             .arrangement
             .take()
-            .filter(|arrangement| !arrangement.is_sorted && !arrangement.is_inherited)
+            .filter(|arrangement| !arrangement.is_sorted && !arrangement.clause.is_empty())
         {
             self.avoided.push(format!("{}: {reason}", arrangement.clause));
         }
