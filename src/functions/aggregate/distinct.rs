@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, new_empty_array};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::Schema;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{AggregateUDF, Expr};
-use datafusion::physical_expr::{PhysicalExpr, expressions};
 
 use super::collect::{Keep, collect};
+use super::factory::Factory;
 use super::{Aggregate, depends_on_order};
 use crate::error::Result;
 use crate::functions::kernel::{Batch, Kernel};
@@ -65,28 +63,16 @@ fn row_keys(batch: &Batch) -> Result<ArrayRef> {
 }
 
 /// Runs `function` over each array of argument rows.
-fn aggregate_lists(function: &AggregateUDF, batch: &Batch) -> Result<ArrayRef> {
+fn aggregate_lists(function: &Arc<AggregateUDF>, batch: &Batch) -> Result<ArrayRef> {
     if batch.rows == 0 {
         return Ok(new_empty_array(&batch.ty.storage()));
     }
     let rows = batch.entries(0).as_struct();
-    let schema = Schema::new(rows.fields().clone());
-    let columns = rows.fields().iter().map(|field| expressions::col(field.name(), &schema));
-    let columns: Vec<Arc<dyn PhysicalExpr>> = columns.collect::<Result<_, _>>()?;
-    let args = AccumulatorArgs {
-        return_field: Arc::new(Column::new(function.name(), batch.ty.clone()).field()),
-        schema: &schema,
-        ignore_nulls: false,
-        order_bys: &[],
-        is_reversed: false,
-        name: function.name(),
-        is_distinct: false,
-        exprs: &columns,
-        expr_fields: rows.fields(),
-    };
+    let result = Arc::new(Column::new(function.name(), batch.ty.clone()).field());
+    let factory = Factory::new(function.clone(), rows.fields().clone(), result);
     let results = batch.iter().map(|row| {
         let range = row.map_or(0..0, |row| row.list(0));
-        let mut accumulator = function.accumulator(args.clone())?;
+        let mut accumulator = factory.make()?;
         accumulator.update_batch(rows.slice(range.start, range.len()).columns())?;
         accumulator.evaluate()
     });

@@ -4,6 +4,7 @@ mod collect;
 mod decimal_sum;
 mod distinct;
 mod extreme;
+mod factory;
 mod groups;
 mod histogram;
 mod ngrams;

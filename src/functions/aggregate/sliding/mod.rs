@@ -18,6 +18,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature,
 };
 
+use super::factory::Factory;
 use super::groups::is_own;
 
 /// What must take the place of `function`, whose result is `output`, if anything.
@@ -73,27 +74,18 @@ impl AggregateUDFImpl for Sliding {
         &self,
         args: AccumulatorArgs,
     ) -> EngineResult<Box<dyn Accumulator>> {
-        let (function, result, schema) = (self.0.clone(), args.return_field, args.schema.clone());
-        let (exprs, fields) = (args.exprs.to_vec(), args.expr_fields.to_vec());
-        let make = Box::new(move || {
-            function.accumulator(AccumulatorArgs {
-                return_field: result.clone(),
-                schema: &schema,
-                ignore_nulls: false,
-                order_bys: &[],
-                is_reversed: false,
-                name: function.name(),
-                is_distinct: false,
-                exprs: &exprs,
-                expr_fields: &fields,
-            })
-        });
-        Ok(Box::new(Frame { total: make()?, make, newer: Vec::new(), older: Vec::new() }))
+        let factory = Factory::new(self.0.clone(), args.expr_fields.into(), args.return_field);
+        Ok(Box::new(Frame {
+            total: factory.make()?,
+            factory,
+            newer: Vec::new(),
+            older: Vec::new(),
+        }))
     }
 }
 
 struct Frame {
-    make: Box<dyn Fn() -> EngineResult<Box<dyn Accumulator>> + Send + Sync>,
+    factory: Factory,
     /// Of the rows in `newer`.
     total: Box<dyn Accumulator>,
     newer: Vec<Vec<ArrayRef>>,
@@ -113,7 +105,7 @@ fn state_of(total: &mut dyn Accumulator) -> EngineResult<Vec<ArrayRef>> {
 
 impl Frame {
     fn whole(&mut self) -> EngineResult<Box<dyn Accumulator>> {
-        let mut whole = (self.make)()?;
+        let mut whole = self.factory.make()?;
         self.older.last().map_or(Ok(()), |older| whole.merge_batch(older))?;
         if !self.newer.is_empty() {
             whole.merge_batch(&state_of(&mut *self.total)?)?;
@@ -122,7 +114,7 @@ impl Frame {
     }
 
     fn age(&mut self) -> EngineResult<()> {
-        let mut later = (self.make)()?;
+        let mut later = self.factory.make()?;
         for columns in self.newer.drain(..).rev() {
             for row in (0..columns[0].len()).rev() {
                 let row: Vec<_> = columns.iter().map(|column| column.slice(row, 1)).collect();
@@ -130,7 +122,7 @@ impl Frame {
                 self.older.push(state_of(&mut *later)?);
             }
         }
-        self.total = (self.make)()?;
+        self.total = self.factory.make()?;
         Ok(())
     }
 }
