@@ -7,6 +7,7 @@
 mod decode;
 mod dictionary;
 mod encode;
+mod export;
 mod footer;
 mod hybrid;
 mod import;

@@ -2,25 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeBinaryArray, ListArray, RecordBatch, StructArray,
-};
-use arrow::datatypes::{Decimal128Type, Field, Schema};
-use itertools::Itertools;
+use arrow::array::{Array, ArrayRef, RecordBatch, new_empty_array};
+use arrow::datatypes::{Field, Schema};
+use itertools::{Itertools, izip};
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::{Compression, ConvertedType, LogicalType, Repetition, Type as Physical};
+use parquet::basic::{Compression, Type as Physical};
 use parquet::file::metadata::{ColumnChunkMetaData, KeyValue};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{ColumnDescPtr, Type as Node, TypePtr};
+use parquet::schema::types::ColumnDescPtr;
 
 use super::encode::Encoder;
-use super::{INT96_BYTES, UNIX_EPOCH_DAY};
+use super::export::{export, root};
 use crate::bail;
 use crate::error::Result;
 use crate::formats::{FileWriter, Output, Properties, WriteRequest};
-use crate::types::calendar::{day_of, midnight};
-use crate::types::{Column, Type, decimal, raw_bytes};
+use crate::types::{Column, Type};
 
 /// A row group ends at this many rows even if it is small, so that a file can be split.
 const GROUP_ROWS: usize = 1 << 20;
@@ -28,21 +25,72 @@ const GROUP_BYTES: usize = 128 << 20;
 
 pub struct Writer {
     file: SerializedFileWriter<Output>,
-    /// Makes the encoders, which take each INT96 for a fixed array.
-    factory: ArrowRowGroupWriterFactory,
-    columns: Arc<[Column]>,
-    schema: Arc<Schema>,
-    /// One for each leaf column of the open row group.
-    encoders: Vec<LeafEncoder>,
+    columns: Vec<FileColumn>,
+    /// One for each column of the open row group.
+    encoders: Vec<ColumnEncoder>,
     compression: Compression,
     uses_dictionary: bool,
     rows: usize,
     group_bytes: usize,
 }
 
-enum LeafEncoder {
+struct FileColumn {
+    ty: Type,
+    /// With the type that [`export`] gives.
+    field: Field,
+    /// For a column that [`Encoder`] does not take. Its writers take each INT96 for a fixed array.
+    factory: Option<ArrowRowGroupWriterFactory>,
+}
+
+enum ColumnEncoder {
     Common(Box<Encoder>),
-    Other(Box<ArrowColumnWriter>),
+    /// One for each leaf.
+    Other(Vec<ArrowColumnWriter>),
+}
+
+impl FileColumn {
+    fn new(column: &Column, options: &Arc<WriterProperties>) -> Result<Self> {
+        let ty = column.ty.clone();
+        let exported = export(&new_empty_array(&ty.storage()), &ty)?;
+        let field = Field::new(&column.name, exported.data_type().clone(), true);
+        if Encoder::takes(field.data_type()) {
+            return Ok(Self { ty, field, factory: None });
+        }
+        let disguised = root(std::slice::from_ref(column), Physical::FIXED_LEN_BYTE_ARRAY)?;
+        let stand_in = SerializedFileWriter::new(std::io::sink(), disguised, options.clone())?;
+        let schema = Arc::new(Schema::new([Arc::new(field.clone())]));
+        Ok(Self { ty, field, factory: Some(ArrowRowGroupWriterFactory::new(&stand_in, schema)) })
+    }
+}
+
+impl ColumnEncoder {
+    fn write(&mut self, column: &FileColumn, array: &ArrayRef) -> Result<()> {
+        let array = export(array, &column.ty)
+            .map_err(|error| error.within(format_args!("column {}", column.field.name())))?;
+        match self {
+            Self::Common(encoder) => encoder.write(&array),
+            Self::Other(writers) => {
+                let leaves = compute_leaves(&column.field, &array)?;
+                Ok(writers.iter_mut().zip(&leaves).try_for_each(|(it, leaf)| it.write(leaf))?)
+            }
+        }
+    }
+
+    fn size(&self) -> usize {
+        match self {
+            Self::Common(encoder) => encoder.size(),
+            Self::Other(writers) => {
+                writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+            }
+        }
+    }
+
+    fn memory(&self) -> usize {
+        match self {
+            Self::Common(encoder) => encoder.memory(),
+            Self::Other(writers) => writers.iter().map(ArrowColumnWriter::memory_size).sum(),
+        }
+    }
 }
 
 fn compression(name: &str) -> Result<Compression> {
@@ -62,16 +110,6 @@ fn compression(name: &str) -> Result<Compression> {
 impl Writer {
     pub fn new(output: Output, request: &WriteRequest, properties: &Properties) -> Result<Self> {
         let option = |name| request.option(properties, name);
-        let columns = request.columns.clone();
-        let root = |timestamp| {
-            group(
-                "hive_schema",
-                Repetition::REQUIRED,
-                ConvertedType::NONE,
-                nodes(&columns, timestamp)?,
-            )
-        };
-        let (real, disguised) = (root(Physical::INT96)?, root(Physical::FIXED_LEN_BYTE_ARRAY)?);
         let notes = [("writer.time.zone", "UTC"), ("writer.date.proleptic", "true")];
         let compression = compression(option("parquet.compression").unwrap_or("SNAPPY"))?;
         let uses_dictionary = option("parquet.enable.dictionary")
@@ -86,23 +124,18 @@ impl Writer {
                 notes.map(|(key, value)| KeyValue::new(key.into(), value.to_owned())).into(),
             ));
         let options = Arc::new(options.build());
-        let fields = columns.iter().map(|Column { name, ty }| {
-            Ok(Field::new(
-                name,
-                export(&arrow::array::new_empty_array(&ty.storage()), ty)?.data_type().clone(),
-                true,
-            ))
-        });
-        let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
-        let stand_in = SerializedFileWriter::new(std::io::sink(), disguised, options.clone())?;
+        let columns =
+            request.columns.iter().map(|it| FileColumn::new(it, &options)).try_collect()?;
         Ok(Self {
-            factory: ArrowRowGroupWriterFactory::new(&stand_in, schema.clone()),
-            file: SerializedFileWriter::new(output, real, options)?,
+            file: SerializedFileWriter::new(
+                output,
+                root(&request.columns, Physical::INT96)?,
+                options,
+            )?,
             group_bytes: request
                 .size_option(properties, "parquet.block.size")?
                 .unwrap_or(GROUP_BYTES),
             columns,
-            schema,
             encoders: Vec::new(),
             compression,
             uses_dictionary,
@@ -110,82 +143,66 @@ impl Writer {
         })
     }
 
-    fn start_group(&mut self) -> Result<()> {
-        let leaves = self.file.schema_descr();
-        let others = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
-        let encoder = |(leaf, other)| match Encoder::takes(
-            self.schema.field(leaves.get_column_root_idx(leaf)).data_type(),
-        ) {
-            true => LeafEncoder::Common(Box::new(Encoder::new(
-                leaves.column(leaf),
-                self.compression,
-                self.uses_dictionary,
-            ))),
-            false => LeafEncoder::Other(Box::new(other)),
-        };
-        self.encoders = others.into_iter().enumerate().map(encoder).collect();
-        Ok(())
+    /// The leaves of each column.
+    fn leaves(&self) -> Vec<Vec<ColumnDescPtr>> {
+        let (schema, mut leaves) = (self.file.schema_descr(), vec![Vec::new(); self.columns.len()]);
+        for (at, leaf) in schema.columns().iter().enumerate() {
+            leaves[schema.get_column_root_idx(at)].push(leaf.clone());
+        }
+        leaves
+    }
+
+    fn new_encoder(&self, column: &FileColumn, leaves: &[ColumnDescPtr]) -> Result<ColumnEncoder> {
+        Ok(match &column.factory {
+            None => ColumnEncoder::Common(
+                Encoder::new(leaves[0].clone(), self.compression, self.uses_dictionary).into(),
+            ),
+            Some(factory) => ColumnEncoder::Other(
+                factory.create_column_writers(self.file.flushed_row_groups().len())?,
+            ),
+        })
     }
 }
 
 impl FileWriter for Writer {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         if self.encoders.is_empty() {
-            self.start_group()?;
+            let columns = self.columns.iter().zip(self.leaves());
+            self.encoders =
+                columns.map(|(it, leaves)| self.new_encoder(it, &leaves)).try_collect()?;
         }
-        let mut encoders = self.encoders.iter_mut();
-        for ((array, column), field) in
-            batch.columns().iter().zip(&*self.columns).zip(self.schema.fields())
-        {
-            let array = export(array, &column.ty)
-                .map_err(|error| error.within(format_args!("column {}", column.name)))?;
-            if Encoder::takes(field.data_type()) {
-                if let Some(LeafEncoder::Common(encoder)) = encoders.next() {
-                    encoder.write(&array)?;
-                }
-                continue;
-            }
-            for (leaf, encoder) in compute_leaves(field, &array)?.iter().zip(&mut encoders) {
-                if let LeafEncoder::Other(encoder) = encoder {
-                    encoder.write(leaf)?;
-                }
-            }
+        for (encoder, column, array) in izip!(&mut self.encoders, &self.columns, batch.columns()) {
+            encoder.write(column, array)?;
         }
         self.rows += batch.num_rows();
-        let size = |encoder: &LeafEncoder| match encoder {
-            LeafEncoder::Common(encoder) => encoder.size(),
-            LeafEncoder::Other(encoder) => encoder.get_estimated_total_bytes(),
-        };
-        let bytes: usize = self.encoders.iter().map(size).sum();
+        let bytes: usize = self.encoders.iter().map(ColumnEncoder::size).sum();
         if self.rows >= GROUP_ROWS || bytes >= self.group_bytes { self.flush() } else { Ok(()) }
     }
 
     fn buffered(&self) -> usize {
-        let memory = |encoder: &LeafEncoder| match encoder {
-            LeafEncoder::Common(encoder) => encoder.memory(),
-            LeafEncoder::Other(encoder) => encoder.memory_size(),
-        };
-        self.encoders.iter().map(memory).sum()
+        self.encoders.iter().map(ColumnEncoder::memory).sum()
     }
 
     fn flush(&mut self) -> Result<()> {
         if std::mem::take(&mut self.rows) == 0 {
             return Ok(());
         }
-        let leaves = self.file.schema_descr().columns().to_vec();
+        let leaves = self.leaves();
         let mut group = self.file.next_row_group()?;
-        for (encoder, leaf) in self.encoders.drain(..).zip(leaves) {
+        for (encoder, leaves) in self.encoders.drain(..).zip(leaves) {
             match encoder {
-                LeafEncoder::Common(encoder) => {
+                ColumnEncoder::Common(encoder) => {
                     let (bytes, chunk) = encoder.finish()?;
                     group.append_column(&bytes, chunk)?;
                 }
-                LeafEncoder::Other(encoder) => {
-                    let mut chunk = encoder.close()?;
-                    if leaf.physical_type() == Physical::INT96 {
-                        chunk.close_mut().metadata = as_int96(&chunk.close().metadata, leaf)?;
+                ColumnEncoder::Other(writers) => {
+                    for (writer, leaf) in writers.into_iter().zip(leaves) {
+                        let mut chunk = writer.close()?;
+                        if leaf.physical_type() == Physical::INT96 {
+                            chunk.close_mut().metadata = as_int96(&chunk.close().metadata, leaf)?;
+                        }
+                        chunk.append_to_row_group(&mut group)?;
                     }
-                    chunk.append_to_row_group(&mut group)?;
                 }
             }
         }
@@ -210,149 +227,4 @@ fn as_int96(chunk: &ColumnChunkMetaData, leaf: ColumnDescPtr) -> Result<ColumnCh
         .set_data_page_offset(chunk.data_page_offset())
         .set_dictionary_page_offset(chunk.dictionary_page_offset())
         .build()?)
-}
-
-fn group(
-    name: &str,
-    repetition: Repetition,
-    meaning: ConvertedType,
-    fields: Vec<TypePtr>,
-) -> Result<TypePtr> {
-    if fields.is_empty() {
-        bail!(FeatureNotSupported, "Parquet cannot hold {name}, which has no fields");
-    }
-    let group =
-        Node::group_type_builder(name).with_repetition(repetition).with_converted_type(meaning);
-    Ok(Arc::new(group.with_fields(fields).build()?))
-}
-
-fn nodes(columns: &[Column], timestamp: Physical) -> Result<Vec<TypePtr>> {
-    columns
-        .iter()
-        .map(|column| node(&column.name, &column.ty, Repetition::OPTIONAL, timestamp))
-        .collect()
-}
-
-/// The fewest bytes that hold a signed number of `precision` digits.
-fn decimal_bytes(precision: u8) -> i32 {
-    (decimal::power(precision).ilog2() + 2).div_ceil(8).cast_signed()
-}
-
-/// The schema of a column. `timestamp` is the physical type to give timestamps.
-fn node(name: &str, ty: &Type, repetition: Repetition, timestamp: Physical) -> Result<TypePtr> {
-    use ConvertedType::{DATE, INT_8, INT_16, LIST, MAP, NONE};
-    let child = |name, ty, repetition| node(name, ty, repetition, timestamp);
-    let repeated = |meaning, entry, fields| {
-        group(name, repetition, meaning, vec![group(entry, Repetition::REPEATED, NONE, fields)?])
-    };
-    let leaf = |physical| Node::primitive_type_builder(name, physical).with_repetition(repetition);
-    let leaf = match ty {
-        Type::Boolean => leaf(Physical::BOOLEAN),
-        Type::TinyInt => leaf(Physical::INT32).with_converted_type(INT_8),
-        Type::SmallInt => leaf(Physical::INT32).with_converted_type(INT_16),
-        Type::Void | Type::System(_) | Type::Int | Type::IntervalYearMonth => leaf(Physical::INT32),
-        Type::Date => leaf(Physical::INT32).with_converted_type(DATE),
-        Type::BigInt => leaf(Physical::INT64),
-        Type::Float => leaf(Physical::FLOAT),
-        Type::Double => leaf(Physical::DOUBLE),
-        Type::Decimal(precision, scale) => leaf(Physical::FIXED_LEN_BYTE_ARRAY)
-            .with_length(decimal_bytes(*precision))
-            .with_converted_type(ConvertedType::DECIMAL)
-            .with_precision((*precision).into())
-            .with_scale((*scale).into()),
-        Type::String | Type::Varchar(_) | Type::Char(_) => {
-            leaf(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String))
-        }
-        Type::Binary => leaf(Physical::BYTE_ARRAY),
-        // Java's reader fails on an INT96 that states a length.
-        Type::Timestamp | Type::TimestampLocalTz if timestamp == Physical::INT96 => leaf(timestamp),
-        Type::Timestamp | Type::TimestampLocalTz => leaf(timestamp).with_length(INT96_BYTES),
-        Type::IntervalDayTime => {
-            return child(name, &Type::Decimal(decimal::MAX_PRECISION, 9), repetition);
-        }
-        Type::Array(element) => {
-            return repeated(LIST, "list", vec![child("element", element, Repetition::OPTIONAL)?]);
-        }
-        Type::Map(key, value) => {
-            let sides = vec![
-                child("key", key, Repetition::REQUIRED)?,
-                child("value", value, Repetition::OPTIONAL)?,
-            ];
-            return repeated(MAP, "key_value", sides);
-        }
-        Type::Struct(fields) => return group(name, repetition, NONE, nodes(fields, timestamp)?),
-        Type::Union(members) => {
-            return group(name, repetition, NONE, nodes(&Type::union_fields(members), timestamp)?);
-        }
-    };
-    Ok(Arc::new(leaf.build()?))
-}
-
-fn field(name: &str, array: &ArrayRef, is_nullable: bool) -> Arc<Field> {
-    Arc::new(Field::new(name, array.data_type().clone(), is_nullable))
-}
-
-/// The array in the form that the encoders of [`node`] take.
-fn export(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
-    let nulls = array.nulls().cloned();
-    Ok(match ty {
-        Type::String | Type::Varchar(_) | Type::Char(_) => {
-            Arc::new(raw_bytes::encode_array(array.as_string_view()))
-        }
-        Type::Timestamp | Type::TimestampLocalTz => {
-            let mut bytes = Vec::with_capacity(array.len() * INT96_BYTES as usize);
-            for &nanos in array.as_primitive::<Decimal128Type>().values() {
-                let day = day_of(nanos);
-                bytes.extend_from_slice(&(nanos.wrapping_sub(midnight(day)) as i64).to_le_bytes());
-                bytes.extend_from_slice(&((day + UNIX_EPOCH_DAY) as i32).to_le_bytes());
-            }
-            Arc::new(FixedSizeBinaryArray::try_new(INT96_BYTES, bytes.into(), nulls)?)
-        }
-        Type::Array(element) => {
-            let lists = array.as_list::<i32>();
-            let values = export(lists.values(), element)?;
-            Arc::new(ListArray::try_new(
-                field("element", &values, true),
-                lists.offsets().clone(),
-                values,
-                nulls,
-            )?)
-        }
-        Type::Map(key, value) => {
-            // Entries that no row refers to any more must not count as NULL keys.
-            let rows = arrow::array::UInt32Array::from_iter_values(0..array.len() as u32);
-            let (_, offsets, entries, _) =
-                arrow::compute::take(array, &rows, None)?.as_list::<i32>().clone().into_parts();
-            let (keys, values) = (
-                export(entries.as_struct().column(0), key)?,
-                export(entries.as_struct().column(1), value)?,
-            );
-            if keys.logical_null_count() > 0 {
-                bail!(NotNullViolation, "Parquet cannot hold a map whose key is NULL");
-            }
-            let sides = [field("key", &keys, false), field("value", &values, true)];
-            let entries: ArrayRef =
-                Arc::new(StructArray::try_new(sides.into(), vec![keys, values], None)?);
-            Arc::new(ListArray::try_new(
-                field("key_value", &entries, false),
-                offsets,
-                entries,
-                nulls,
-            )?)
-        }
-        Type::Struct(columns) => {
-            let arrays: Vec<_> = array
-                .as_struct()
-                .columns()
-                .iter()
-                .zip(columns)
-                .map(|(array, column)| export(array, &column.ty))
-                .try_collect()?;
-            let fields =
-                columns.iter().zip(&arrays).map(|(column, array)| field(&column.name, array, true));
-            Arc::new(StructArray::try_new(fields.collect(), arrays, nulls)?)
-        }
-        Type::Union(members) => export(array, &Type::Struct(Type::union_fields(members)))?,
-        _ => array.clone(),
-    })
 }
