@@ -129,9 +129,8 @@ fn no_arguments_break_a_function() {
             let rows = batch.slice(random.random_range(0..4), 2);
             let argument = |_| {
                 let value = values.choose(&mut random).unwrap().clone();
-                let as_literal = || {
-                    functions::literal(evaluate(&value, &rows).unwrap(), value.ty.clone()).unwrap()
-                };
+                let as_literal =
+                    || Typed::literal(evaluate(&value, &rows).unwrap(), value.ty.clone()).unwrap();
                 if random.random() { as_literal() } else { value }
             };
             let args: Vec<_> = (0..count).map(argument).collect();

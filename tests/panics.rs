@@ -2,7 +2,6 @@
 
 use arrow::array::RecordBatch;
 use skep::error::{Code, Result};
-use skep::plan::Progress;
 use skep::session::{Caller, Client, Notice, Service, ServiceOptions, Session, Shape};
 use skep::users::User;
 
@@ -24,7 +23,7 @@ impl Client for PanicsAtRows {
         panic!("on purpose")
     }
 
-    fn keep_waiting(&mut self, _: Option<Progress>) -> Result<()> {
+    fn keep_waiting(&mut self) -> Result<()> {
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use skep::functions::{self, Context};
 use skep::types::calendar::Civil;
 use skep::types::java_regex::{Groups, JavaRegex};
 use skep::types::json::{Follower, Scanner};
-use skep::types::{Column, Type, print, storage_schema};
+use skep::types::{Column, Type, Typed, print, storage_schema};
 
 use crate::functions::evaluate;
 
@@ -30,7 +30,7 @@ fn apply(function: &str, texts: &StringViewArray, literal: &str) -> ArrayRef {
     let context =
         Context { zone: chrono_tz::UTC, now: Default::default(), user, database, settings };
     let columns = [Column::new("text", Type::String)];
-    let literal = functions::literal(Arc::new(StringViewArray::from(vec![literal])), Type::String);
+    let literal = Typed::literal(Arc::new(StringViewArray::from(vec![literal])), Type::String);
     let call = functions::call(function, vec![columns[0].reference(), literal.unwrap()], &context);
     let batch = RecordBatch::try_new(storage_schema(&columns), vec![Arc::new(texts.clone())]);
     evaluate(&call.unwrap(), &batch.unwrap()).unwrap()

@@ -158,7 +158,7 @@ impl Binder<'_> {
         let items: Vec<_> = items.into_iter().map(item).try_collect()?;
         let ty = Type::array(element.clone());
         if items.is_empty() {
-            return functions::literal(
+            return Typed::literal(
                 nested::list(&ty, [0], new_empty_array(&element.storage()), None)?,
                 ty,
             );

@@ -235,8 +235,8 @@ impl Binder<'_> {
                 return literal::null(&Type::Boolean);
             }
             let items = list.value(0);
-            let items = (0..items.len())
-                .map(|at| functions::literal(items.slice(at, 1), (*element).clone()));
+            let items =
+                (0..items.len()).map(|at| Typed::literal(items.slice(at, 1), (*element).clone()));
             return self.compare_with_each(left, operator, all, items.try_collect()?);
         }
         let (left, array) =

@@ -96,9 +96,12 @@ impl Client for Terminal {
         self.out.write_all(&text).map_err(cannot_print)
     }
 
-    fn keep_waiting(&mut self, progress: Option<Progress>) -> Result<()> {
-        self.out.flush().map_err(cannot_print)?;
-        if let Some(progress) = progress.filter(|_| !self.is_silent && io::stderr().is_terminal()) {
+    fn keep_waiting(&mut self) -> Result<()> {
+        self.out.flush().map_err(cannot_print)
+    }
+
+    fn show_progress(&mut self, progress: Progress) {
+        if !self.is_silent && io::stderr().is_terminal() {
             let bar = self.bar.get_or_insert_with(|| {
                 let style = ProgressStyle::with_template(
                     "{bar:30} {percent:>3}%  {bytes} of {total_bytes}  {msg}  {elapsed}",
@@ -110,7 +113,6 @@ impl Client for Terminal {
             bar.set_position(progress.bytes_read);
             bar.set_message(format!("{} rows", HumanCount(progress.rows_read)));
         }
-        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -13,11 +13,6 @@ use datafusion::physical_expr::create_physical_expr;
 
 use crate::error::Result;
 use crate::types::{Type, Typed, decimal};
-
-/// The first value of `array`, which has the storage of `ty`.
-pub fn literal(array: ArrayRef, ty: Type) -> Result<Typed> {
-    Ok(Typed::new(lit(ScalarValue::try_from_array(&array, 0)?), ty))
-}
 
 pub(super) fn null(ty: Type) -> Result<Typed> {
     Ok(Typed::new(lit(ScalarValue::try_new_null(&ty.storage())?), ty))

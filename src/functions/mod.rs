@@ -25,7 +25,7 @@ use chrono_tz::Tz;
 
 pub use aggregate::{Aggregate, depends_on_order, for_sliding_frame};
 pub use call::Call;
-pub use constant::{constant, literal, narrow_constant, text};
+pub use constant::{constant, narrow_constant, text};
 pub use guard::require;
 pub use registry::{Function, Kind, all, for_class, lookup, names, reference};
 pub use scalar::collection::field;

@@ -25,7 +25,7 @@ pub use self::definition::{Definition, SystemColumn, definition};
 use self::objects::Objects;
 pub use self::procedures::Declared;
 pub use self::routines::{Routine, routine};
-pub use self::server::{Activity, Server};
+pub use self::server::{Activity, Server, Worker};
 use crate::error::Result;
 use crate::functions::Context;
 use crate::users::User;

@@ -22,7 +22,7 @@ impl Catalog {
             .bigint(move |row| catalog.require(referent, row.text(0)).map(Some))?;
         let ty = Type::System(SystemType::Reference(referent));
         Ok(match functions::constant(&oid)? {
-            Some(oid) => functions::literal(oid.to_array()?, ty)?,
+            Some(oid) => Typed::literal(oid.to_array()?, ty)?,
             None => Typed::new(oid.expr, ty),
         })
     }

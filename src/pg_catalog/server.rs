@@ -5,7 +5,6 @@ use itertools::Itertools;
 
 use super::{Catalog, Contents};
 use crate::bail;
-use crate::cluster::{Description, Member};
 use crate::error::Result;
 use crate::settings::{PARAMETERS, Settings, Values};
 use crate::users::{Role, User};
@@ -19,7 +18,7 @@ pub trait Server: Send + Sync {
 
     fn activity(&self) -> Vec<Activity>;
 
-    fn workers(&self) -> Vec<Member>;
+    fn workers(&self) -> Vec<Worker>;
 
     /// Ends a session's running statement, or with `terminate` the session.
     fn interrupt(&self, pid: i32, terminate: bool);
@@ -40,6 +39,21 @@ pub struct Activity {
     pub query: Option<(String, DateTime<Utc>)>,
     /// The bytes read, the bytes to read and the rows read, while a query runs.
     pub progress: Option<[u64; 3]>,
+}
+
+/// One of a cluster's workers.
+pub struct Worker {
+    pub address: String,
+    pub state: &'static str,
+    /// Why it takes no work.
+    pub reason: Option<String>,
+    /// What it last said of itself, if it has ever answered.
+    pub version: Option<String>,
+    pub threads: Option<usize>,
+    pub memory_limit: Option<usize>,
+    pub memory_used: Option<usize>,
+    pub running: Option<usize>,
+    pub statements: Option<usize>,
 }
 
 impl Catalog {
@@ -125,19 +139,17 @@ pub(super) fn activity(catalog: &Catalog) -> Result<Contents> {
 
 /// What a worker is doing is known only while it answers.
 pub(super) fn workers(catalog: &Catalog) -> Contents {
-    let fact = |read: fn(&Description) -> usize| {
-        move |it: &Member| Some(read(it.description.as_ref()?) as i64)
-    };
-    let live = |read| move |it: &Member| fact(read)(it).filter(|_| it.state.reason().is_none());
+    let number = |count: Option<usize>| Some(count? as i64);
+    let live = |it: &Worker, count| number(count).filter(|_| it.reason.is_none());
     Contents::of(&catalog.viewer.server.workers())
-        .with("address", |it| it.address.to_string())
-        .with("state", |it| it.state.name())
-        .maybe("reason", |it| it.state.reason())
-        .maybe("version", |it| Some(&it.description.as_ref()?.version))
-        .maybe("threads", fact(|it| it.threads))
-        .maybe("memory_limit", fact(|it| it.memory_limit))
-        .maybe("memory_used", live(|it| it.memory_used))
-        .maybe("running", live(|it| it.running))
-        .maybe("statements", fact(|it| it.statements))
+        .with("address", |it| &it.address)
+        .with("state", |it| it.state)
+        .maybe("reason", |it| it.reason.as_ref())
+        .maybe("version", |it| it.version.as_ref())
+        .maybe("threads", |it| number(it.threads))
+        .maybe("memory_limit", |it| number(it.memory_limit))
+        .maybe("memory_used", |it| live(it, it.memory_used))
+        .maybe("running", |it| live(it, it.running))
+        .maybe("statements", |it| number(it.statements))
         .finish()
 }

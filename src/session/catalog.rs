@@ -10,7 +10,7 @@ use crate::bind::Routines;
 use crate::cluster::Member;
 use crate::error::Result;
 use crate::functions::Context;
-use crate::pg_catalog::{Activity, Catalog, Declared, Server, Viewer};
+use crate::pg_catalog::{Activity, Catalog, Declared, Server, Viewer, Worker};
 use crate::plan::Engine;
 use crate::sql::command::SessionCommand;
 use crate::users::{User, UserStore};
@@ -78,8 +78,8 @@ impl Server for SessionServer {
         Ok(self.users.users()?.into_values().collect())
     }
 
-    fn workers(&self) -> Vec<Member> {
-        self.engine.workers()
+    fn workers(&self) -> Vec<Worker> {
+        self.engine.workers().iter().map(worker_of).collect()
     }
 
     fn activity(&self) -> Vec<Activity> {
@@ -115,5 +115,20 @@ fn activity_of(backend: &Backend) -> Activity {
         },
         query: status.query.map(|(text, started)| (text.to_string(), started)),
         progress: progress.map(|it| [it.bytes_read, it.bytes_total, it.rows_read]),
+    }
+}
+
+fn worker_of(member: &Member) -> Worker {
+    let description = member.description.as_ref();
+    Worker {
+        address: member.address.to_string(),
+        state: member.state.name(),
+        reason: member.state.reason().map(str::to_owned),
+        version: description.map(|it| it.version.clone()),
+        threads: description.map(|it| it.threads),
+        memory_limit: description.map(|it| it.memory_limit),
+        memory_used: description.map(|it| it.memory_used),
+        running: description.map(|it| it.running),
+        statements: description.map(|it| it.statements),
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
+use super::CopyStyle;
 use crate::bail;
 use crate::error::Result;
 use crate::plan::Progress;
 use crate::settings::Settings;
-use crate::sql::command::CopyOptions;
 use crate::types::Column;
 
 /// A connection, or a script's terminal.
@@ -22,7 +22,10 @@ pub trait Client {
     fn send_rows(&mut self, batch: &RecordBatch) -> Result<()>;
 
     /// Called about 20 times a second while a statement works. An error ends the statement.
-    fn keep_waiting(&mut self, progress: Option<Progress>) -> Result<()>;
+    fn keep_waiting(&mut self) -> Result<()>;
+
+    /// Follows [`Client::keep_waiting`] while a query reads.
+    fn show_progress(&mut self, _progress: Progress) {}
 
     /// The rows that follow, up to [`Client::finish_copy_out`], are COPY data.
     fn start_copy_out(&mut self, _transfer: Transfer) -> Result<()> {
@@ -58,7 +61,7 @@ pub struct Shape {
 #[derive(Debug)]
 pub struct Transfer {
     pub shape: Shape,
-    pub options: CopyOptions,
+    pub style: CopyStyle,
     /// Takes the place of the connection.
     pub file: Option<File>,
 }

@@ -12,26 +12,75 @@ use super::run::{Outcome, Run};
 use super::write::{Destination, TableDestination, Write};
 use crate::bind::{self, BoundQuery};
 use crate::error::{OnPath, Result};
-use crate::sql::command::{Copy, CopyDirection};
+use crate::sql::command::{Copy, CopyDirection, CopyOptions};
 use crate::sql::{Ident, Name, Query};
 use crate::types::{Column, storage_schema};
-use crate::{bail, plan};
+use crate::{bail, error, plan};
+
+/// How the rows of a COPY are spelled.
+#[derive(Clone, Debug)]
+pub struct CopyStyle {
+    pub format: CopyFormat,
+    pub delimiter: u8,
+    pub null: String,
+    pub header: bool,
+    pub quote: u8,
+    pub escape: u8,
+    pub force_quote: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyFormat {
+    Text,
+    Csv,
+    Binary,
+}
+
+impl CopyStyle {
+    fn new(options: &CopyOptions) -> Result<Self> {
+        let format = match &options.format {
+            None => CopyFormat::Text,
+            Some((name, span)) => match name.to_lowercase().as_str() {
+                "text" => CopyFormat::Text,
+                "csv" => CopyFormat::Csv,
+                "binary" => CopyFormat::Binary,
+                _ => {
+                    return Err(
+                        error!(InvalidParameterValue, "COPY has no format \"{name}\"").at(*span)
+                    );
+                }
+            },
+        };
+        let (delimiter, null) = if format == CopyFormat::Csv { (b',', "") } else { (b'\t', "\\N") };
+        let quote = options.quote.unwrap_or(b'"');
+        Ok(Self {
+            format,
+            delimiter: options.delimiter.unwrap_or(delimiter),
+            null: options.null.as_deref().unwrap_or(null).to_owned(),
+            header: options.header,
+            quote,
+            escape: options.escape.unwrap_or(quote),
+            force_quote: options.force_quote,
+        })
+    }
+}
 
 impl Run<'_> {
     pub fn copy(&mut self, copy: &Copy) -> Result<Outcome> {
+        let style = CopyStyle::new(&copy.options)?;
         let count = match &copy.direction {
-            CopyDirection::Out(query) => self.copy_out(copy, query)?,
-            CopyDirection::In { table, columns } => self.copy_in(copy, table, columns)?,
+            CopyDirection::Out(query) => self.copy_out(copy, style, query)?,
+            CopyDirection::In { table, columns } => self.copy_in(copy, style, table, columns)?,
         };
         self.row_count = Some(count);
         Ok(Outcome::Done(format!("COPY {count}")))
     }
 
-    fn copy_out(&mut self, copy: &Copy, query: &Query) -> Result<u64> {
+    fn copy_out(&mut self, copy: &Copy, style: CopyStyle, query: &Query) -> Result<u64> {
         let mut rows = self.query(query)?;
         let file = copy.file.as_deref().map(|path| self.create_export(path)).transpose()?;
         let shape = self.shape(rows.columns.clone(), Vec::new());
-        self.client.start_copy_out(Transfer { shape, options: copy.options.clone(), file })?;
+        self.client.start_copy_out(Transfer { shape, style, file })?;
         let count = self.drain(&mut rows, None, |run, batch| run.client.send_rows(&batch))?;
         self.client.finish_copy_out().map(|()| count)
     }
@@ -51,7 +100,13 @@ impl Run<'_> {
         File::create_new(path.path()).on_path("create", path.path())
     }
 
-    fn copy_in(&mut self, copy: &Copy, name: &Name, names: &[Ident]) -> Result<u64> {
+    fn copy_in(
+        &mut self,
+        copy: &Copy,
+        style: CopyStyle,
+        name: &Name,
+        names: &[Ident],
+    ) -> Result<u64> {
         let environment = self.environment_as_is()?;
         let table = find_stored_table(self, &environment.snapshot, name)?;
         self.check_write(&table)?;
@@ -64,7 +119,7 @@ impl Run<'_> {
         };
         let file = copy.file.as_deref().map(open).transpose()?;
         let shape = self.shape(columns.clone(), Vec::new());
-        self.client.start_copy_in(Transfer { shape, options: copy.options.clone(), file })?;
+        self.client.start_copy_in(Transfer { shape, style, file })?;
 
         let ids: Vec<_> = columns
             .iter()

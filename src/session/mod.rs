@@ -34,6 +34,7 @@ use std::sync::Arc;
 pub use self::activity::{Backend, Interrupt, Registry, Status};
 use self::buffer::Buffers;
 pub use self::client::{Client, Notice, Severity, Shape, Transfer};
+pub use self::copy::{CopyFormat, CopyStyle};
 pub use self::script::{MAX_SOURCE_DEPTH, line_of, location_at, offset_of, process_variable};
 pub use self::service::{Caller, Metrics, STACK_BYTES, Service, ServiceOptions, query_runtime};
 pub use self::statement::{Completion, Description, Portal, Prepared};

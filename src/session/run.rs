@@ -225,7 +225,10 @@ impl<'a> Run<'a> {
                 self.last_notice = now;
                 self.notice(progress_line(progress))?;
             }
-            self.client.keep_waiting(progress)?;
+            self.client.keep_waiting()?;
+            if let Some(progress) = progress {
+                self.client.show_progress(progress);
+            }
         }
         Ok(())
     }

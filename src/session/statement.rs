@@ -7,7 +7,7 @@ use chrono::Utc;
 
 use super::rows::Rows;
 use super::run::Run;
-use super::script::relocate;
+use super::script::{location_at, offset_of, relocate};
 use super::{Client, Session, Shape};
 use crate::bind::Parameter;
 use crate::error::{Error, Result};
@@ -218,6 +218,29 @@ impl Session {
             bail!(UndefinedParameter, "there is no parameter ${}", prepared.declared.len());
         }
         self.execute(&mut Portal::new(prepared, Vec::new(), Vec::new()), None, commit, client)
+    }
+
+    /// Runs the statements of `text` as one implicit transaction, up to the first error, whose
+    /// location is in `text`. `complete` follows each, and is told whether it was the last.
+    pub fn run_all<C: Client>(
+        &mut self,
+        text: &str,
+        client: &mut C,
+        complete: impl Fn(&mut C, Completion, bool) -> Result<()>,
+    ) -> Result<()> {
+        let pieces = sql::split(text, self.state.settings.quoting())?;
+        if pieces.is_empty() {
+            return complete(client, Completion::Empty, true);
+        }
+        for (index, piece) in pieces.iter().enumerate() {
+            let is_last = index + 1 == pieces.len();
+            let completion = self.run(piece.text, is_last, client).map_err(|error| {
+                let within = offset_of(piece.text, &error);
+                error.relocate(within.map(|within| location_at(text, piece.offset + within)))
+            })?;
+            complete(client, completion, is_last)?;
+        }
+        Ok(())
     }
 
     /// Commits the statements since the last call, unless BEGIN has opened a transaction.

@@ -24,11 +24,14 @@ pub mod views;
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
-use datafusion::logical_expr::Expr;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, lit};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 pub use cast::{cast, limit_length};
 pub use coerce::{common_type, comparison_type, is_castable, is_implicit};
 pub use hash::{HashVersion, hive_hash};
@@ -258,6 +261,11 @@ impl Column {
 impl Typed {
     pub fn new(expr: Expr, ty: Type) -> Self {
         Self { expr, ty }
+    }
+
+    /// The first value of `array`, which has the storage of `ty`.
+    pub fn literal(array: ArrayRef, ty: Type) -> Result<Self> {
+        Ok(Self::new(lit(ScalarValue::try_from_array(&array, 0)?), ty))
     }
 }
 

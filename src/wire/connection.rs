@@ -9,8 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use pgwire::messages::extendedquery::PortalSuspended;
-use pgwire::messages::response::{self, CommandComplete, EmptyQueryResponse, ReadyForQuery};
+use pgwire::messages::response::{self, ReadyForQuery};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 
 use super::channel::{Channel, MAX_MESSAGE_BYTES, text_of};
@@ -18,9 +17,9 @@ use super::login::log_in;
 use super::peer::Peer;
 use super::server::Shared;
 use crate::error::{Code, Error, Result};
-use crate::session::{Completion, STACK_BYTES, Session, TransactionStatus, offset_of};
+use crate::session::{STACK_BYTES, Session, TransactionStatus, offset_of};
 use crate::settings::Settings;
-use crate::{bail, error, sql};
+use crate::{bail, error};
 
 /// How long a silent client keeps the thread that answers it.
 const IDLE: Duration = Duration::from_millis(100);
@@ -207,36 +206,12 @@ impl Connection<'_> {
 
     /// Each statement's result is sent before the next starts, and the first error ends them all.
     fn simple_query(&mut self, text: &str) -> Result<(), Failure> {
-        let pieces = sql::split(text, self.session.settings().quoting())
-            .map_err(|error| Failure::at(error, text))?;
-        if pieces.is_empty() {
-            self.complete(Completion::Empty)?;
-        }
-        for (index, piece) in pieces.iter().enumerate() {
-            let is_last = index + 1 == pieces.len();
-            self.peer.describes_rows = true;
-            let completion = self.session.run(piece.text, is_last, self.peer).map_err(|error| {
-                let failure = Failure::at(error, piece.text);
-                Failure {
-                    position: failure.position.map(|at| at + text[..piece.offset].chars().count()),
-                    ..failure
-                }
-            })?;
-            self.complete(completion)?;
-            if !is_last {
-                self.peer.channel.flush()?;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn complete(&mut self, completion: Completion) -> Result<()> {
-        self.peer.end_rows()?;
-        match completion {
-            Completion::Done(tag) => self.peer.channel.send(&CommandComplete::new(tag)),
-            Completion::Suspended => self.peer.channel.send(&PortalSuspended::new()),
-            Completion::Empty => self.peer.channel.send(&EmptyQueryResponse::new()),
-        }
+        self.peer.describes_rows = true;
+        let complete = |peer: &mut Peer, completion, is_last: bool| {
+            peer.complete(completion)?;
+            if is_last { Ok(()) } else { peer.channel.flush() }
+        };
+        self.session.run_all(text, self.peer, complete).map_err(|error| Failure::at(error, text))
     }
 
     fn finish(&mut self, outcome: Result<(), Failure>) -> Result<()> {

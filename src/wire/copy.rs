@@ -12,8 +12,7 @@ use super::decode::{Datum, build, from_binary, from_text, next_field, utf8};
 use super::encode::{RowEncoder, enquote};
 use crate::bail;
 use crate::error::Result;
-use crate::session::Shape;
-use crate::sql::command::{CopyFormat, CopyOptions};
+use crate::session::{CopyFormat, CopyStyle, Shape};
 use crate::types::{Column, storage_schema};
 
 const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
@@ -32,29 +31,29 @@ const ESCAPES: [(u8, u8); 7] = [
 
 pub struct CopyWriter {
     shape: Shape,
-    options: CopyOptions,
+    style: CopyStyle,
     /// Whether each row is a CopyData message, as clients expect.
     is_framed: bool,
-    /// Whether the options are such that numbers and dates never need quotes or escapes.
+    /// Whether the style is such that numbers and dates never need quotes or escapes.
     are_numerals_safe: bool,
     /// Binary COPY's header, until the first row or the trailer takes it along, as PostgreSQL's does.
     pending: std::cell::Cell<Vec<u8>>,
 }
 
 impl CopyWriter {
-    pub fn new(mut shape: Shape, options: CopyOptions, is_framed: bool) -> Self {
-        let is_binary = options.format == CopyFormat::Binary;
+    pub fn new(mut shape: Shape, style: CopyStyle, is_framed: bool) -> Self {
+        let is_binary = style.format == CopyFormat::Binary;
         shape.formats = vec![is_binary.into()];
         let header = if is_binary { [SIGNATURE, &[0; 8]].concat() } else { Vec::new() };
         let is_in_numerals = |byte: u8| byte.is_ascii_digit() || b"-.".contains(&byte);
-        let are_numerals_safe = !options.force_quote
-            && ![options.delimiter, options.quote].into_iter().any(is_in_numerals)
-            && !options.null.bytes().any(is_in_numerals);
-        Self { shape, options, is_framed, are_numerals_safe, pending: header.into() }
+        let are_numerals_safe = !style.force_quote
+            && ![style.delimiter, style.quote].into_iter().any(is_in_numerals)
+            && !style.null.bytes().any(is_in_numerals);
+        Self { shape, style, is_framed, are_numerals_safe, pending: header.into() }
     }
 
     pub fn header(&self, out: &mut Vec<u8>) {
-        if self.options.header && self.options.format != CopyFormat::Binary {
+        if self.style.header && self.style.format != CopyFormat::Binary {
             self.line(&self.shape.columns, out, |column, out| {
                 let start = out.len();
                 out.extend_from_slice(column.name.as_bytes());
@@ -71,12 +70,12 @@ impl CopyWriter {
 
     pub fn rows(&self, encoder: &RowEncoder, rows: Range<usize>, out: &mut Vec<u8>) {
         for row in rows {
-            if self.options.format == CopyFormat::Binary {
+            if self.style.format == CopyFormat::Binary {
                 self.record(out, |out| encoder.write_row(row, out));
             } else {
                 self.line(encoder.columns(), out, |column, out| {
                     if column.is_null(row) {
-                        return out.extend_from_slice(self.options.null.as_bytes());
+                        return out.extend_from_slice(self.style.null.as_bytes());
                     }
                     let start = out.len();
                     column.write_text(row, out);
@@ -89,7 +88,7 @@ impl CopyWriter {
     }
 
     pub fn trailer(&self, out: &mut Vec<u8>) {
-        if self.options.format == CopyFormat::Binary {
+        if self.style.format == CopyFormat::Binary {
             self.record(out, |out| out.extend_from_slice(&(-1_i16).to_be_bytes()));
         }
     }
@@ -116,7 +115,7 @@ impl CopyWriter {
         self.record(out, |out| {
             for (index, field) in fields.into_iter().enumerate() {
                 if index > 0 {
-                    out.push(self.options.delimiter);
+                    out.push(self.style.delimiter);
                 }
                 write(field, out);
             }
@@ -126,8 +125,7 @@ impl CopyWriter {
 
     /// Quotes or escapes the field that follows `start`, where it could be misread.
     fn protect(&self, out: &mut Vec<u8>, start: usize) {
-        let CopyOptions { format, delimiter, ref null, quote, escape, force_quote, .. } =
-            self.options;
+        let CopyStyle { format, delimiter, ref null, quote, escape, force_quote, .. } = self.style;
         let text = &out[start..];
         if format == CopyFormat::Csv {
             let is_special =
@@ -158,7 +156,7 @@ fn holds(text: &[u8], is_special: impl Fn(u8) -> bool) -> bool {
 
 pub struct CopyReader {
     columns: Vec<Column>,
-    options: CopyOptions,
+    style: CopyStyle,
     zone: Tz,
     /// Input from the start of a row on.
     input: Vec<u8>,
@@ -179,11 +177,11 @@ enum Record {
 }
 
 impl CopyReader {
-    pub fn new(shape: Shape, options: CopyOptions) -> Self {
+    pub fn new(shape: Shape, style: CopyStyle) -> Self {
         let zone = shape.settings.time_zone();
         Self {
             columns: shape.columns,
-            options,
+            style,
             zone,
             input: Vec::new(),
             rows_read: 0,
@@ -244,7 +242,7 @@ impl CopyReader {
             match self.record(&mut rest, &mut fields) {
                 Record::Partial => break,
                 Record::End => self.is_finished = true,
-                Record::Row if std::mem::take(&mut self.options.header) => {}
+                Record::Row if std::mem::take(&mut self.style.header) => {}
                 Record::Row => {
                     self.rows_read += 1;
                     self.decode(&mut fields, &mut values).map_err(|error| {
@@ -263,7 +261,7 @@ impl CopyReader {
     }
 
     fn skip_preamble(&self, input: &mut &[u8]) -> Result<()> {
-        if self.options.format != CopyFormat::Binary {
+        if self.style.format != CopyFormat::Binary {
             *input = input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input);
             return Ok(());
         }
@@ -288,7 +286,7 @@ impl CopyReader {
             let (ty, zone) = (&column.ty, self.zone);
             let datum = match field {
                 None => Ok(Datum::Null),
-                Some(Cow::Borrowed(bytes)) if self.options.format == CopyFormat::Binary => {
+                Some(Cow::Borrowed(bytes)) if self.style.format == CopyFormat::Binary => {
                     from_binary(bytes, ty, zone)
                 }
                 Some(Cow::Borrowed(bytes)) => {
@@ -305,7 +303,7 @@ impl CopyReader {
     }
 
     fn record<'a>(&self, input: &mut &'a [u8], fields: &mut Fields<'a>) -> Record {
-        if self.options.format == CopyFormat::Binary {
+        if self.style.format == CopyFormat::Binary {
             return binary_record(input, fields).unwrap_or(Record::Partial);
         }
         if input.starts_with(b"\\.\n")
@@ -317,16 +315,12 @@ impl CopyReader {
         loop {
             let Some(length) = self.field_length(input) else { return Record::Partial };
             let (raw, end) = (&input[..length], input.get(length).copied());
-            let is_last = end != Some(self.options.delimiter);
+            let is_last = end != Some(self.style.delimiter);
             let raw = if is_last { raw.strip_suffix(b"\r").unwrap_or(raw) } else { raw };
             let value = || {
-                if self.options.format == CopyFormat::Csv {
-                    self.unquote(raw)
-                } else {
-                    unescape(raw)
-                }
+                if self.style.format == CopyFormat::Csv { self.unquote(raw) } else { unescape(raw) }
             };
-            fields.push((raw != self.options.null.as_bytes()).then(value));
+            fields.push((raw != self.style.null.as_bytes()).then(value));
             *input = input.get(length + 1..).unwrap_or_default();
             if is_last {
                 return Record::Row;
@@ -336,7 +330,7 @@ impl CopyReader {
 
     /// The bytes up to the next delimiter or newline that is neither quoted nor escaped.
     fn field_length(&self, input: &[u8]) -> Option<usize> {
-        let CopyOptions { format, delimiter, quote, escape, .. } = self.options;
+        let CopyStyle { format, delimiter, quote, escape, .. } = self.style;
         let (mut at, mut is_quoted) = (0, false);
         while let Some(&byte) = input.get(at) {
             let escapes = match format {
@@ -357,7 +351,7 @@ impl CopyReader {
     }
 
     fn unquote<'a>(&self, raw: &'a [u8]) -> Cow<'a, [u8]> {
-        let CopyOptions { quote, escape, .. } = self.options;
+        let CopyStyle { quote, escape, .. } = self.style;
         if !raw.contains(&quote) {
             return raw.into();
         }

@@ -25,7 +25,7 @@ use super::{EPOCH_DAYS, EPOCH_NANOS, numeric};
 use crate::error::{Error, Result};
 use crate::types::calendar::NANOS_PER_DAY;
 use crate::types::{Column, Type, Typed, decimal, parse, storage_fields};
-use crate::{bail, error, functions};
+use crate::{bail, error};
 
 /// Days since 1970 of 0001-01-01 and of 9999-12-31.
 const DAYS: std::ops::RangeInclusive<i128> = -719_162..=2_932_896;
@@ -82,7 +82,7 @@ pub fn parameter(
         (Some(bytes), _) => from_binary(bytes, &ty, zone)?,
     };
     let ty = exact_type(ty, std::slice::from_ref(&datum));
-    functions::literal(build(vec![datum], &ty)?, ty)
+    Typed::literal(build(vec![datum], &ty)?, ty)
 }
 
 /// NUMERIC and INTERVAL leave it to the values to say which of Hive's types they have.

@@ -145,7 +145,7 @@ impl Connection<'_> {
             this.peer.promised = portal.prepared().promised.get().cloned();
             this.session.execute(portal, limit, false, this.peer)
         })?;
-        Ok(self.complete(completion)?)
+        Ok(self.peer.complete(completion)?)
     }
 
     /// Takes the portal out of the session while `work` needs both.

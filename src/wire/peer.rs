@@ -6,15 +6,16 @@ use std::io::{Read, Write};
 use arrow::array::RecordBatch;
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
 use pgwire::messages::data::{FieldDescription, RowDescription};
-use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::response::{
+    CommandComplete, EmptyQueryResponse, ErrorResponse, NoticeResponse,
+};
 
 use super::channel::{Channel, MAX_MESSAGE_BYTES, text_of, with_length};
 use super::copy::{CopyReader, CopyWriter};
 use super::encode::{RowEncoder, is_binary, type_oids, wire_type};
 use crate::error::{Error, Result};
-use crate::plan::Progress;
-use crate::session::{Client, Notice, Severity, Shape, Transfer};
-use crate::sql::command::CopyFormat;
+use crate::session::{Client, Completion, CopyFormat, Notice, Severity, Shape, Transfer};
 use crate::{bail, error};
 
 /// The protocol counts columns in 16 bits, which some clients take as signed.
@@ -66,7 +67,16 @@ impl Peer {
         ))
     }
 
-    pub fn end_rows(&mut self) -> Result<()> {
+    pub fn complete(&mut self, completion: Completion) -> Result<()> {
+        self.end_rows()?;
+        match completion {
+            Completion::Done(tag) => self.channel.send(&CommandComplete::new(tag)),
+            Completion::Suspended => self.channel.send(&PortalSuspended::new()),
+            Completion::Empty => self.channel.send(&EmptyQueryResponse::new()),
+        }
+    }
+
+    fn end_rows(&mut self) -> Result<()> {
         self.promised = None;
         if let Mode::Rows { has_cut_nanoseconds: true, .. } =
             std::mem::replace(&mut self.mode, Mode::Idle)
@@ -175,14 +185,13 @@ impl Client for Peer {
         Ok(())
     }
 
-    fn keep_waiting(&mut self, _: Option<Progress>) -> Result<()> {
+    fn keep_waiting(&mut self) -> Result<()> {
         self.channel.flush()?;
         self.channel.probe()
     }
 
-    fn start_copy_out(&mut self, Transfer { shape, options, file }: Transfer) -> Result<()> {
-        let (format, count) =
-            (i8::from(options.format == CopyFormat::Binary), column_count(&shape)?);
+    fn start_copy_out(&mut self, Transfer { shape, style, file }: Transfer) -> Result<()> {
+        let (format, count) = (i8::from(style.format == CopyFormat::Binary), column_count(&shape)?);
         if file.is_none() {
             self.channel.send(&CopyOutResponse::new(
                 format,
@@ -190,7 +199,7 @@ impl Client for Peer {
                 vec![format.into(); count as usize],
             ))?;
         }
-        self.mode = Mode::CopyOut(CopyWriter::new(shape, options, file.is_none()), file);
+        self.mode = Mode::CopyOut(CopyWriter::new(shape, style, file.is_none()), file);
         self.copy_out(CopyWriter::header)
     }
 
@@ -202,9 +211,8 @@ impl Client for Peer {
         }
     }
 
-    fn start_copy_in(&mut self, Transfer { shape, options, file }: Transfer) -> Result<()> {
-        let (format, count) =
-            (i8::from(options.format == CopyFormat::Binary), column_count(&shape)?);
+    fn start_copy_in(&mut self, Transfer { shape, style, file }: Transfer) -> Result<()> {
+        let (format, count) = (i8::from(style.format == CopyFormat::Binary), column_count(&shape)?);
         if file.is_none() {
             self.channel.send(&CopyInResponse::new(
                 format,
@@ -213,7 +221,7 @@ impl Client for Peer {
             ))?;
             self.channel.flush()?;
         }
-        self.mode = Mode::CopyIn(CopyReader::new(shape, options).into(), file);
+        self.mode = Mode::CopyIn(CopyReader::new(shape, style).into(), file);
         Ok(())
     }
 

@@ -64,10 +64,7 @@ fn cast_plain(value: Typed, to: &Type, context: &Context) -> Result<Typed> {
         return cast(cast(value, &Type::Decimal(19, 0), context)?, to, context);
     }
     if let Some(scalar) = value.expr.as_literal() {
-        return constant::literal(
-            types::cast(&scalar.to_array()?, &value.ty, to, zone)?,
-            to.clone(),
-        );
+        return Typed::literal(types::cast(&scalar.to_array()?, &value.ty, to, zone)?, to.clone());
     }
     // DataFusion's own cast is one that its optimizer can see through.
     if widens(&from, to) {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use sqlparser::tokenizer::Span;
+
 use crate::settings::Quoting;
 use crate::sql::{Expr, FileFormat, Ident, Name, Query, RowFormat, Statement};
 use crate::types::Type;
@@ -424,20 +426,14 @@ pub enum CopyDirection {
     Out(Box<Query>),
 }
 
-#[derive(Clone, Debug)]
+/// As written. Their defaults depend on the format.
+#[derive(Clone, Debug, Default)]
 pub struct CopyOptions {
-    pub format: CopyFormat,
-    pub delimiter: u8,
-    pub null: String,
+    pub format: Option<(String, Span)>,
+    pub delimiter: Option<u8>,
+    pub null: Option<String>,
     pub header: bool,
-    pub quote: u8,
-    pub escape: u8,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
     pub force_quote: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CopyFormat {
-    Text,
-    Csv,
-    Binary,
 }

@@ -3,26 +3,11 @@
 use itertools::Itertools;
 use sqlparser::tokenizer::Token;
 
-use super::{Command, Copy, CopyDirection, CopyFormat, CopyOptions, quote_name};
+use super::{Command, Copy, CopyDirection, CopyOptions, quote_name};
 use crate::error;
 use crate::error::Result;
 use crate::settings::Quoting;
 use crate::sql::{Ident, Name, Parser, Query, parse_with};
-
-const FORMATS: &[(&str, CopyFormat)] =
-    &[("TEXT", CopyFormat::Text), ("CSV", CopyFormat::Csv), ("BINARY", CopyFormat::Binary)];
-
-/// The options as written. Their defaults depend on the format.
-#[derive(Default)]
-struct Written {
-    format: Option<CopyFormat>,
-    delimiter: Option<u8>,
-    null: Option<String>,
-    header: bool,
-    quote: Option<u8>,
-    escape: Option<u8>,
-    force_quote: bool,
-}
 
 impl Parser<'_> {
     pub(super) fn copy(&mut self) -> Result<Command> {
@@ -47,40 +32,19 @@ impl Parser<'_> {
     }
 
     fn copy_options(&mut self) -> Result<CopyOptions> {
-        let mut written = Written::default();
+        let mut written = CopyOptions::default();
         self.eat("WITH");
         self.optional_list(|parser| parser.copy_option(&mut written))?;
         while !self.at(Token::EOF) {
             self.copy_option(&mut written)?;
         }
-        let format = written.format.unwrap_or(CopyFormat::Text);
-        let (delimiter, null) = if format == CopyFormat::Csv { (b',', "") } else { (b'\t', "\\N") };
-        let quote = written.quote.unwrap_or(b'"');
-        Ok(CopyOptions {
-            format,
-            delimiter: written.delimiter.unwrap_or(delimiter),
-            null: written.null.unwrap_or_else(|| null.to_owned()),
-            header: written.header,
-            quote,
-            escape: written.escape.unwrap_or(quote),
-            force_quote: written.force_quote,
-        })
+        Ok(written)
     }
 
-    fn copy_option(&mut self, written: &mut Written) -> Result<()> {
-        if self.eat("FORMAT") {
+    fn copy_option(&mut self, written: &mut CopyOptions) -> Result<()> {
+        if self.eat("FORMAT") || self.at_any(&["TEXT", "CSV", "BINARY"]) {
             let span = self.span();
-            let name = self.word_or_string()?;
-            let format = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name));
-            written.format = Some(
-                format
-                    .ok_or_else(|| {
-                        error!(InvalidParameterValue, "COPY has no format \"{name}\"").at(span)
-                    })?
-                    .1,
-            );
-        } else if let Some(format) = self.choose(FORMATS) {
-            written.format = Some(format);
+            written.format = Some((self.word_or_string()?, span));
         } else if self.eat("DELIMITER") {
             written.delimiter = Some(self.copy_character()?);
         } else if self.eat("QUOTE") {
