@@ -70,6 +70,7 @@ codes! {
     InvalidCatalogName = "3D000",
     InvalidSchemaName = "3F000",
     SerializationFailure = "40001",
+    AccessRuleViolation = "42000",
     InsufficientPrivilege = "42501",
     SyntaxError = "42601",
     InvalidName = "42602",

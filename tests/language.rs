@@ -43,13 +43,6 @@ fn what_skep_lacks_is_named() {
         let error = client.error(&format!("SELECT {value} FROM t"));
         assert!(error.code().code() == "0A000" && error.message().contains(name), "{error}");
     }
-    client.notices();
-    client.run("SET hive.mapred.mode=nonstrict; SET hive.strict.checks.bucketing=false");
-    assert!(client.notices().is_empty());
-    for setting in ["hive.mapred.mode=strict", "hive.strict.checks.cartesian.product=true"] {
-        client.run(&format!("SET {setting}"));
-        assert!(client.notices().concat().contains("has no effect"), "{setting}");
-    }
 }
 
 #[test]

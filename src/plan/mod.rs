@@ -27,6 +27,7 @@ mod optimize;
 mod push_down;
 mod shape;
 mod spread;
+mod strict;
 mod tree;
 
 pub use dispatch::WorkerHost;
@@ -37,5 +38,6 @@ pub use nodes::{
     apply, broadcast, counter, distribute, has_outer_references, order_by, rows, scan, transform,
     write,
 };
+pub use strict::{STRICT_CHECKS, check_strictly};
 
 pub use crate::exec::{Batches, Progress, TRANSFORM_DIRECTORY, read_ahead};

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
-use datafusion::logical_expr::LogicalPlan;
 
 use super::rows::Rows;
 use super::run::{Outcome, Run};
@@ -21,8 +20,7 @@ impl Run<'_> {
     pub fn modify(&mut self, modify: &Modify) -> Result<Outcome> {
         self.seal_buffers()?;
         let environment = self.environment_as_is()?;
-        let BoundModify { table, changes, .. } = bind::modify(&environment, modify)?;
-        self.check_write(&table)?;
+        let BoundModify { table, changes, .. } = self.bind_modify(&environment, modify)?;
 
         let (mut touched, mut count) = (BTreeSet::new(), 0);
         let job = self.plan(changes)?.for_audience(Audience::Server);
@@ -52,15 +50,11 @@ impl Run<'_> {
         Ok(Outcome::Done(format!("{} {count}", modify.verb)))
     }
 
-    /// The search for the files to rewrite, since the rest depends on what it finds.
-    pub fn plan_of_modify(
-        &self,
-        environment: &Environment,
-        modify: &Modify,
-    ) -> Result<LogicalPlan> {
-        let BoundModify { table, changes, .. } = bind::modify(environment, modify)?;
-        self.check_write(&table)?;
-        Ok(changes)
+    /// Gives only the search for the files to rewrite, since the rest depends on what it finds.
+    pub fn bind_modify(&self, environment: &Environment, modify: &Modify) -> Result<BoundModify> {
+        let bound = bind::modify(environment, modify)?;
+        self.check_write(&bound.table)?;
+        self.check_strictly([&bound.changes], []).map(|()| bound)
     }
 
     /// A field that was read as NULL because it does not parse would be written back as NULL.

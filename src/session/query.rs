@@ -9,7 +9,7 @@ use super::run::Run;
 use super::{Caller, Service};
 use crate::bind::{self, Environment, Host};
 use crate::error::Result;
-use crate::plan::{Audience, Job, TRANSFORM_DIRECTORY};
+use crate::plan::{self, Audience, Job, TRANSFORM_DIRECTORY};
 use crate::settings::Settings;
 use crate::sql::command::{Command, Definition};
 use crate::sql::{Query, Statement};
@@ -63,9 +63,20 @@ impl Run<'_> {
         self.service.engine.plan(plan, &settings)
     }
 
+    /// For what a user wrote, and not for the plans that skep adds. `queries` are the outermost.
+    pub fn check_strictly<'q>(
+        &self,
+        plans: impl IntoIterator<Item = &'q LogicalPlan>,
+        queries: impl IntoIterator<Item = &'q Query>,
+    ) -> Result<()> {
+        let sorts_all = queries.into_iter().any(|it| !it.order_by.is_empty() && it.limit.is_none());
+        plan::check_strictly(plans, sorts_all, &self.state.settings)
+    }
+
     pub fn query(&mut self, query: &Query) -> Result<Rows> {
         let environment = self.environment()?;
         let bound = bind::query_for_display(&environment, query)?;
+        self.check_strictly([&bound.plan], [query])?;
         Ok(Rows::of_job(bound.columns, self.plan(bound.plan)?, environment.snapshot))
     }
 
@@ -82,15 +93,18 @@ impl Run<'_> {
             _ => None,
         };
         let plan = match (statement, query) {
-            (_, Some(query)) => bind::query(&environment, query)?.plan,
+            (_, Some(query)) => {
+                let plan = bind::query(&environment, query)?.plan;
+                self.check_strictly([&plan], [query])?;
+                plan
+            }
             (Statement::Insert(insert), _) => {
-                let writes =
-                    self.writes_of(&environment, bind::insert(&environment, insert)?.branches)?;
+                let writes = self.writes_of(&environment, insert)?;
                 let plan;
                 (plan, _staged) = self.stage(&environment.snapshot, writes)?;
                 plan
             }
-            (Statement::Modify(modify), _) => self.plan_of_modify(&environment, modify)?,
+            (Statement::Modify(modify), _) => self.bind_modify(&environment, modify)?.changes,
             _ => {
                 return Rows::of_lines(
                     "Explain",

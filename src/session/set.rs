@@ -7,6 +7,7 @@ use super::run::{Outcome, Run};
 use super::{Resources, Session, TransactionStatus};
 use crate::bail;
 use crate::error::Result;
+use crate::plan::STRICT_CHECKS;
 use crate::settings::{self, Settings};
 use crate::sql;
 use crate::sql::command::SessionCommand;
@@ -154,11 +155,12 @@ impl Session {
     }
 }
 
-fn asks_for_strictness(name: &str, value: &str) -> bool {
-    match name.to_lowercase().trim_start_matches("hiveconf:") {
-        "hive.mapred.mode" => value.eq_ignore_ascii_case("strict"),
-        name => name.starts_with("hive.strict.checks.") && value.eq_ignore_ascii_case("true"),
-    }
+fn asks_for_missing_check(name: &str, value: &str) -> bool {
+    let name = name.to_lowercase();
+    let name = name.trim_start_matches("hiveconf:");
+    name.starts_with("hive.strict.checks.")
+        && !STRICT_CHECKS.contains(&name)
+        && value.eq_ignore_ascii_case("true")
 }
 
 impl Run<'_> {
@@ -172,8 +174,11 @@ impl Run<'_> {
                     self.state.local.retain(|(local, _)| !local.eq_ignore_ascii_case(name));
                 }
                 self.set(name, value.as_deref())?;
-                if value.as_deref().is_some_and(|value| asks_for_strictness(name, value)) {
-                    self.warn(format!("{name} has no effect: skep runs the queries that Hive's strict checks refuse"))?;
+                if value.as_deref().is_some_and(|value| asks_for_missing_check(name, value)) {
+                    self.warn(format!(
+                        "{name} has no effect: skep has only {}",
+                        STRICT_CHECKS.join(", ")
+                    ))?;
                 }
                 "SET"
             }

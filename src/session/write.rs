@@ -89,7 +89,7 @@ impl Run<'_> {
         } else {
             self.environment()?
         };
-        let writes = self.writes_of(&environment, bind::insert(&environment, insert)?.branches)?;
+        let writes = self.writes_of(&environment, insert)?;
         let count = if self.is_small(source, &writes)? {
             self.buffer_writes(&environment.snapshot, writes)?
         } else {
@@ -104,11 +104,12 @@ impl Run<'_> {
     }
 
     /// Checks each branch's right to write, and leaves out those that IF NOT EXISTS rules out.
-    pub fn writes_of(
-        &mut self,
-        environment: &Environment,
-        branches: Vec<BoundInsert>,
-    ) -> Result<Vec<Write>> {
+    pub fn writes_of(&mut self, environment: &Environment, insert: &Insert) -> Result<Vec<Write>> {
+        let branches = bind::insert(environment, insert)?.branches;
+        self.check_strictly(
+            branches.iter().map(|it| &it.plan),
+            insert.branches.iter().map(|it| &it.query),
+        )?;
         let snapshot = &environment.snapshot;
         let mut writes = Vec::new();
         for BoundInsert { target, overwrite, plan, columns } in branches {

@@ -67,6 +67,7 @@ impl Define<'_, '_> {
 
         let query =
             create.query.as_ref().map(|query| bind::query(&self.environment, query)).transpose()?;
+        self.run.check_strictly(query.iter().map(|query| &query.plan), &create.query)?;
         let mut table = self.blank_table(&database, &create.name)?;
         table.temporary = create.temporary;
         self.describe_storage(&mut table, create)?;
