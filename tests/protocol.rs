@@ -111,6 +111,28 @@ fn a_cancel_between_statements_does_nothing_and_a_timeout_cancels() {
 }
 
 #[test]
+fn pg_sleep_lasts_until_a_cancel_or_a_timeout_and_holds_up_nobody() {
+    let server = Server::start();
+    let (mut raw, other) = (Raw::log_in(&server), server.connect());
+    raw.query("SELECT pg_sleep(1e30)");
+    let sleeping = "SELECT count(*) FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(1e30)'";
+    while other.run(sleeping) != ["1"] {}
+    raw.cancel(&server);
+    assert!(raw.transcript().ends_with("E(57014) Z(I)"));
+    assert!(
+        raw.query("SELECT pg_sleep(0.01), pg_sleep(-1)").transcript().ends_with("C(SELECT 1) Z(I)")
+    );
+    raw.query("SET statement_timeout=500").transcript();
+    for sql in [
+        "SELECT 1 FROM pg_sleep(60)",
+        "SELECT pg_sleep(0.1) FROM generate_series(1, 600)",
+        "CREATE TABLE t AS SELECT pg_sleep(60) s",
+    ] {
+        assert!(raw.query(sql).transcript().ends_with("E(57014) Z(I)"), "{sql}");
+    }
+}
+
+#[test]
 fn a_pipeline_is_one_transaction_and_skips_to_sync_after_an_error() {
     let server = Server::start();
     let mut raw = Raw::log_in(&server);

@@ -21,6 +21,7 @@ expect '\d+ shop.orders' 'The order number' 'partition_keys=day'
 expect '\dv shop.*' '^shop\|daily\|view'
 expect '\d+ shop.daily' 'GROUP BY day'
 expect '\df regexp_extract' '\|regexp_extract\|'
+expect '\dd' '^Schema\|Name\|Object\|Description'
 expect '\du' '^skep\|Superuser'
 expect '\dp shop.*' '^shop\|orders\|'
 

@@ -1,6 +1,7 @@
 //! The functions that look into the catalogs or act on the server.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::objects::{PG_CATALOG_OID, Relation};
 use super::privileges::{has_privilege, has_role};
@@ -62,7 +63,8 @@ routines! {
             Ok(found.map(|it| it.namespace == PG_CATALOG_OID || Some(it.namespace) == current))
         })
     };
-    "pg_type_is_visible" | "pg_collation_is_visible" | "pg_opclass_is_visible" | "pg_operator_is_visible", "(oid)",
+    "pg_type_is_visible" | "pg_collation_is_visible" | "pg_opclass_is_visible" | "pg_operator_is_visible"
+        | "pg_opfamily_is_visible" | "pg_conversion_is_visible" | "pg_statistics_obj_is_visible", "(oid)",
         "True: all are in pg_catalog." => |_, call| call.takes(&[OID])?.boolean(|_| true);
     "current_schemas", "(with_system)", "The schemas in which a bare name is looked for." => |catalog, call| {
         let mut schemas = vec![functions::text(PG_CATALOG)];
@@ -173,6 +175,12 @@ routines! {
     "pg_client_encoding" | "getdatabaseencoding", "()", "UTF8." => |_, call| call.takes(&[])?.slice(|_| Some("UTF8"));
     "pg_is_in_recovery", "()", "False: skep has no standby servers." => |_, call| call.takes(&[])?.boolean(|_| false);
     "pg_advisory_unlock_all", "()", "Nothing: skep has no advisory locks." => |_, call| call.takes(&[])?.slice(|_| Some(""));
+    "pg_sleep", "(seconds)", "Makes the statement wait before it goes on." => |catalog, call| {
+        call.takes(&[Type::Double])?.volatile().text(move |row, _| {
+            let time = Duration::try_from_secs_f64(row.double(0).max(0.0));
+            catalog.viewer.server.pause(time.unwrap_or(Duration::MAX));
+        })
+    };
     "pg_backend_pid", "()", "This session's number." => |catalog, call| call.takes(&[])?.int(move |_| catalog.viewer.server.pid());
     "pg_cancel_backend", "(pid)", "Ends a session's running statement." => |catalog, call| interrupt(catalog, call, false);
     "pg_terminate_backend", "(pid)", "Ends a session." => |catalog, call| interrupt(catalog, call, true);

@@ -1,5 +1,7 @@
 //! The tables that describe the server: its users, settings, sessions and workers.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 
@@ -25,6 +27,10 @@ pub trait Server: Send + Sync {
 
     /// Changes a setting of the session that asks, once its statement has run.
     fn assign(&self, name: &str, value: &str, local: bool);
+
+    /// Makes the session that asks wait before it takes the next rows. The caller does not wait,
+    /// since its thread serves other sessions too.
+    fn pause(&self, time: Duration);
 }
 
 /// What one session is doing.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub struct Backend {
     pub started: DateTime<Utc>,
     /// What `set_config` has asked for in the running statement.
     pub(super) assignments: Mutex<Vec<SessionCommand>>,
+    /// What `pg_sleep` has asked for, and the session has not yet waited.
+    pub(super) pause: Mutex<Duration>,
     status: Mutex<Status>,
     interrupt: Mutex<Option<Interrupt>>,
     thread: Mutex<Thread>,
@@ -65,6 +68,7 @@ impl Registry {
             user: user.to_owned(),
             started: Utc::now(),
             assignments: Mutex::default(),
+            pause: Mutex::default(),
             status: Mutex::default(),
             interrupt: Mutex::default(),
             thread: Mutex::new(thread::current()),

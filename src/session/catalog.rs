@@ -1,6 +1,7 @@
 //! What the system catalogs learn of the session and the server.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -95,6 +96,11 @@ impl Server for SessionServer {
     fn assign(&self, name: &str, value: &str, local: bool) {
         let (name, value) = (name.to_owned(), Some(value.to_owned()));
         self.backend.assignments.lock().push(SessionCommand::Set { name, value, local });
+    }
+
+    fn pause(&self, time: Duration) {
+        let mut pause = self.backend.pause.lock();
+        *pause = pause.saturating_add(time);
     }
 }
 

@@ -154,6 +154,7 @@ impl<'a> Run<'a> {
         self.check_usable(statement)?;
         self.begin_implicit();
         self.backend.assignments.lock().clear();
+        *self.backend.pause.lock() = Duration::ZERO;
         portal.stage = Stage::Done;
         match self.dispatch(statement)? {
             Outcome::Done(tag) => Ok(Some(tag)),
@@ -250,10 +251,20 @@ impl<'a> Run<'a> {
             // Inside the runtime the future can spawn tasks, and is made to yield now and then.
             let poll = async { future.as_mut().poll(&mut Context::from_waker(&waker)) };
             match self.service.workers.handle().block_on(poll) {
-                Poll::Ready(value) => return Ok(value),
+                Poll::Ready(value) => return self.pause().map(|()| value),
                 Poll::Pending => thread::park_timeout(TICK),
             }
         }
+    }
+
+    /// Carries out the calls of `pg_sleep` so far.
+    fn pause(&mut self) -> Result<()> {
+        let (time, start) = (std::mem::take(&mut *self.backend.pause.lock()), Instant::now());
+        while start.elapsed() < time {
+            thread::park_timeout(time.saturating_sub(start.elapsed()).min(TICK));
+            self.check()?;
+        }
+        Ok(())
     }
 
     /// Logs and counts the statement, and sends its closing line.

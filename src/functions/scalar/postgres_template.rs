@@ -1,4 +1,4 @@
-//! The templates of PostgreSQL's `to_char` and `to_timestamp`.
+//! The templates of PostgreSQL's `to_char`, `to_timestamp` and `to_number`.
 
 use super::date::iso_week;
 use crate::error::Result;
@@ -246,4 +246,58 @@ pub fn format_number(call: Call) -> Result<Typed> {
         *out = format!("{text:>width$}", width = if is_tight { 0 } else { template.len() + 1 });
         Ok(Some(()))
     })
+}
+
+/// `to_number`. The result has as many decimals as the template, which must be a constant.
+pub fn parse_number(call: Call) -> Result<Typed> {
+    let call = call.takes(&[Type::String, Type::String])?;
+    let written = call.constant_text(1)?;
+    let template = written.to_uppercase().replace("FM", "").replace("MI", "S");
+    let template = template.replace('G', ",").replace('D', ".").replace('0', "9");
+    let scale = template.split_once('.').map_or(0, |(_, fraction)| fraction.matches('9').count());
+    if template.contains(|mark: char| mark == '"' || (mark.is_alphabetic() && !"SL".contains(mark)))
+        || template.matches('.').count() > 1
+        || template.matches('9').count() > decimal::MAX_PRECISION.into()
+    {
+        bail!(FeatureNotSupported, "the number template \"{written}\" is not supported");
+    }
+    call.wide(Type::Decimal(decimal::MAX_PRECISION, scale as u8), move |row| {
+        let text = row.text(0);
+        read_number(text, &template, scale).map(Some).ok_or_else(|| {
+            error!(InvalidTextRepresentation, "\"{text}\" does not match the number template")
+        })
+    })
+}
+
+/// As in PostgreSQL, a place for a digit passes over whatever else stands there, and text beyond the
+/// template is not read.
+fn read_number(text: &str, template: &str, scale: usize) -> Option<i128> {
+    let mut text = text.chars().peekable();
+    let (mut digits, mut decimals, mut is_negative) = (String::new(), None, false);
+    let is_sign = |next: &char| "+-".contains(*next);
+    for mark in template.chars() {
+        match mark {
+            '9' | '.' => {
+                text.next_if_eq(&' ');
+                if digits.is_empty() {
+                    is_negative |= text.next_if(is_sign) == Some('-');
+                }
+                match text.next() {
+                    Some(digit @ '0'..='9') if decimals != Some(scale) => {
+                        digits.push(digit);
+                        decimals = decimals.map(|count| count + 1);
+                    }
+                    Some('.') if template.contains('.') => decimals = decimals.or(Some(0)),
+                    Some('-') if template.contains('S') => is_negative = true,
+                    _ => {}
+                }
+            }
+            'S' => is_negative |= text.next_if(is_sign) == Some('-'),
+            ',' => drop(text.next_if_eq(&',')),
+            'L' => drop(text.next_if(|next| !next.is_ascii_digit() && !"+-.,".contains(*next))),
+            _ => drop(text.next()),
+        }
+    }
+    let value = decimal::rescale(digits.parse().ok()?, decimals.unwrap_or(0) as u8, scale as u8)?;
+    decimal::fit(if is_negative { -value } else { value }, decimal::MAX_PRECISION)
 }

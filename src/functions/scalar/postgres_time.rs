@@ -39,6 +39,7 @@ family!("PostgreSQL's dates and times", Scalar {
     };
     "age", "age([end, ]start)", "The time between them, as a struct of two intervals (`months`, `days`), from which `extract` takes a field." => age;
     "timezone", "timezone(zone, time)", "`time AT TIME ZONE zone`: an instant's wall-clock time there, or the reverse." => timezone;
+    "to_number", "to_number(text, template)", "The DECIMAL in the text, by a constant template of `9 0 , . G D S MI L FM`." => postgres_template::parse_number;
     "to_char", "to_char(time | number, template)", "The value as text, by a template such as `YYYY-MM-DD HH24:MI` or `FM999,990.00`." => |call| {
         if call.ty(0).is_numeric() {
             return postgres_template::format_number(call);
