@@ -15,6 +15,7 @@ use crate::error::{OnPath, Result};
 use crate::sql::command::{Copy, CopyDirection, CopyOptions};
 use crate::sql::{Ident, Name, Query};
 use crate::types::{Column, storage_schema};
+use crate::warehouse::Search;
 use crate::{bail, error, plan};
 
 /// How the rows of a COPY are spelled.
@@ -90,7 +91,7 @@ impl Run<'_> {
         self.check_writer()?;
         let snapshot = self.snapshot()?;
         let path = self.writable(&snapshot, local(written, "COPY")?)?;
-        if let Some(claim) = snapshot.claims(&path)?.first() {
+        if let Some(claim) = snapshot.claims(&path, Search::Quick)?.first() {
             bail!(
                 InsufficientPrivilege,
                 "COPY cannot write {written}, which is in table {}",

@@ -1,12 +1,13 @@
 //! The paths and URLs that statements name, and who may use them.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::Session;
 use crate::error::{OnPath, Result};
 use crate::storage::{Location, default_name_node};
 use crate::warehouse::names::is_hidden;
-use crate::warehouse::{DEFAULT_DATABASE, Snapshot};
+use crate::warehouse::{Claim, DEFAULT_DATABASE, Database, Search, Snapshot, without_links};
 use crate::{bail, error};
 
 impl Session {
@@ -38,12 +39,26 @@ impl Session {
     pub(super) fn readable(&self, snapshot: &Snapshot, named: Location) -> Result<Location> {
         let boundary = &self.service.boundary;
         let Some(path) = named.local() else {
+            let is_registered = |search| -> Result<bool> {
+                let holds = |claim: &Claim| !claim.is_alias && named.starts_with(&claim.location);
+                Ok(snapshot.claims(&named, search)?.iter().any(holds))
+            };
             boundary.check_url(&named, || {
-                Ok(snapshot.claims(&named)?.iter().any(|claim| named.starts_with(&claim.location)))
+                Ok(is_registered(Search::Quick)? || is_registered(Search::Full)?)
             })?;
-            return self.permit(snapshot, named);
+            return self.permit(snapshot, named, Search::Full);
         };
-        self.permit(snapshot, boundary.resolve(path)?.into())
+        self.permit(snapshot, boundary.resolve(path)?.into(), Search::Full)
+    }
+
+    /// Where a table lies that is given no LOCATION.
+    pub(super) fn default_location(
+        &self,
+        snapshot: &Snapshot,
+        database: &Database,
+        table: &str,
+    ) -> Result<Location> {
+        self.permit(snapshot, database.location.join(table), Search::UnlessEmpty)
     }
 
     /// A directory for a table, a partition or a query's output, or a file to be written.
@@ -104,25 +119,42 @@ impl Session {
     }
 
     /// Refuses a user who is limited to some databases the files of the others.
-    pub(super) fn permit(&self, snapshot: &Snapshot, location: Location) -> Result<Location> {
-        if self.user.databases.is_some() {
-            let databases = snapshot.databases()?;
-            let holders =
-                databases.iter().filter(|database| location.starts_with(&database.location));
-            let innermost =
-                holders.max_by_key(|database| database.location.path().as_os_str().len());
-            let inside =
-                databases.iter().filter(|database| database.location.starts_with(&location));
-            inside
-                .chain(innermost)
-                .try_for_each(|database| self.user.check_read(&database.name))?;
-            snapshot
-                .claims(&location)?
-                .iter()
-                .try_for_each(|claim| self.user.check_read(&claim.table.database))?;
+    fn permit(&self, snapshot: &Snapshot, location: Location, search: Search) -> Result<Location> {
+        if self.user.databases.is_none() {
+            return Ok(location);
+        }
+        if location.is_indirect() {
+            bail!(
+                InsufficientPrivilege,
+                "{location} may lead to any database's files, and user {} is limited to some",
+                self.user.name
+            );
+        }
+        for database in databases_at(&snapshot.databases()?, &without_links(&location)) {
+            self.user.check_read(database)?;
+        }
+        for claim in snapshot.claims(&location, search)? {
+            self.user.check_read(&claim.table.database)?;
         }
         Ok(location)
     }
+}
+
+/// The databases that may lie inside `location`, and those that may be the innermost to hold it.
+fn databases_at<'a>(databases: &'a [Arc<Database>], location: &Location) -> Vec<&'a str> {
+    let homes = databases
+        .iter()
+        .map(|database| (database.name.as_str(), without_links(&database.location)));
+    let homes: Vec<_> = homes.filter(|(_, home)| home.may_overlap(location)).collect();
+    // One in between counts only if it is surely on the store of either.
+    let has_one_between = |outer: &Location| {
+        homes.iter().any(|(_, inner)| {
+            location.may_start_with(inner)
+                && !outer.may_start_with(inner)
+                && [outer.host(), location.host()].contains(&inner.host())
+        })
+    };
+    homes.iter().filter(|(_, home)| !has_one_between(home)).map(|(name, _)| *name).collect()
 }
 
 /// For a `statement` that takes only files on this machine.

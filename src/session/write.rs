@@ -18,8 +18,8 @@ use crate::sql::ast::Insert;
 use crate::storage::Location;
 use crate::types::Column;
 use crate::warehouse::{
-    DEFAULT_PARTITION, Disposal, Editor, Layout, Partition, PartitionValues, Snapshot, Staging,
-    Table, TableKind, disposal_for,
+    DEFAULT_PARTITION, Disposal, Editor, Layout, Partition, PartitionValues, Search, Snapshot,
+    Staging, Table, TableKind, disposal_for,
 };
 use crate::{bail, error, plan};
 
@@ -398,7 +398,7 @@ fn check_output_directory(snapshot: &Snapshot, path: &Location) -> Result<()> {
             "Choose a directory that is new, empty, or holds only the output of an earlier query.",
         ))
     };
-    let claims = snapshot.claims(path)?;
+    let claims = snapshot.claims(path, Search::UnlessEmpty)?;
     let mut owners = claims.iter().filter(|claim| claim.table.kind == TableKind::Managed);
     if let Some(claim) = owners.find(|claim| {
         claim.location.starts_with(path)

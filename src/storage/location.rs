@@ -45,6 +45,15 @@ impl Host {
         usual.unwrap_or(&self.authority)
     }
 
+    /// Nothing tells which names, addresses and name services lead to one HDFS, so any two may.
+    fn may_be(&self, other: &Self) -> bool {
+        let is_hadoop =
+            |host: &Self| matches!(host.protocol(), "hdfs" | "webhdfs" | "swebhdfs" | "viewfs");
+        (is_hadoop(self) && is_hadoop(other))
+            || (self.protocol() == other.protocol()
+                && self.name().eq_ignore_ascii_case(other.name()))
+    }
+
     fn key(&self) -> (&str, &str) {
         (self.protocol(), self.name())
     }
@@ -190,9 +199,28 @@ impl Location {
         self.host == directory.host && self.path.starts_with(&directory.path)
     }
 
-    /// Whether either holds the other.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.starts_with(other) || other.starts_with(self)
+    /// Whether the two are on one store, or on what may be two names for one.
+    pub fn may_share_store(&self, other: &Self) -> bool {
+        match (self.host(), other.host()) {
+            (Some(own), Some(other)) => own.may_be(other),
+            (own, other) => own == other,
+        }
+    }
+
+    /// Like [`Self::starts_with`], however the store is named.
+    pub fn may_start_with(&self, directory: &Self) -> bool {
+        self.may_share_store(directory) && self.path.starts_with(&directory.path)
+    }
+
+    /// Whether either may hold the other.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        self.may_start_with(other) || other.may_start_with(self)
+    }
+
+    /// Whether this is one of HDFS's second paths to a file: by inode, raw, or in a snapshot.
+    pub fn is_indirect(&self) -> bool {
+        self.host().is_some_and(|host| host.protocol() == "hdfs")
+            && self.path.iter().any(|name| name == ".reserved" || name == ".snapshot")
     }
 
     pub fn strip_prefix(&self, directory: &Self) -> Option<&Path> {

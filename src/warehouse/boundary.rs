@@ -146,6 +146,12 @@ pub fn is_state_directory(name: &std::ffi::OsStr) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"-"))
 }
 
+/// Where a location leads. The embedded catalog stores no other spelling, but a metastore may.
+pub fn without_links(location: &Location) -> Location {
+    let real = location.local().and_then(|path| real_path(path, 0).ok());
+    real.map_or_else(|| location.clone(), Location::from)
+}
+
 /// Resolves `..` and symbolic links, dangling ones too, which `canonicalize` cannot.
 fn real_path(path: &Path, links_followed: u32) -> Result<PathBuf> {
     let mut real = PathBuf::new();

@@ -8,7 +8,9 @@ use arrow::buffer::BooleanBuffer;
 use rusqlite::Connection;
 
 use super::lease::Pin;
-use super::{Changes, Checkpoint, Database, Partition, PartitionValues, Table, Version};
+use super::{
+    Changes, Checkpoint, Claim, Database, Partition, PartitionValues, Search, Table, Version,
+};
 use crate::error::Result;
 use crate::storage::Location;
 
@@ -25,15 +27,6 @@ pub fn value_texts<'a>(
 ) -> Vec<StringViewArray> {
     let texts = |key: usize| partitions.clone().map(|values| values[key].as_deref()).collect();
     (0..table.partition_keys.len()).map(texts).collect()
-}
-
-/// A directory that a table reads.
-#[derive(Debug)]
-pub struct Claim {
-    pub table: Arc<Table>,
-    /// The partition's name, unless this is the table's own location.
-    pub partition: Option<String>,
-    pub location: Location,
 }
 
 pub trait Catalog: Send + Sync {
@@ -88,8 +81,8 @@ pub trait Definitions: Debug + Send + Sync {
         sieve: Option<Sieve>,
     ) -> Result<Arc<NamedPartitions>>;
 
-    /// The tables and partitions whose location holds `directory` or lies inside it.
-    fn claims(&self, directory: &Location) -> Result<Vec<Claim>>;
+    /// The tables and partitions whose location may hold `directory` or lie inside it.
+    fn claims(&self, directory: &Location, search: Search) -> Result<Vec<Claim>>;
 }
 
 /// A commit's edits to the catalog, in the three steps at which a catalog may have work to do.

@@ -21,7 +21,7 @@ use super::changes::{Premise, conflict};
 use super::journal::Swap;
 use super::ledger::{execute, exists};
 use super::names::is_hidden;
-use super::{Changes, CommitLock, Version, Warehouse};
+use super::{Changes, CommitLock, Search, Version, Warehouse};
 use crate::error::Result;
 use crate::formats::DataFile;
 use crate::storage::{Entry, Location, in_parallel, local_identity};
@@ -140,7 +140,7 @@ impl Warehouse {
         let definitions = self.catalog.clone().at(version);
         let remove = |directory: &Location| {
             let is_unclaimed = || {
-                let claims = definitions.claims(directory);
+                let claims = definitions.claims(directory, Search::Quick);
                 claims.is_ok_and(|claims| claims.iter().all(|claim| claim.location != *directory))
             };
             !changes.new_directories.contains(directory)

@@ -19,6 +19,7 @@ mod backup;
 mod boundary;
 mod catalog;
 mod changes;
+mod claim;
 mod commit;
 mod edit;
 mod embedded;
@@ -45,10 +46,11 @@ use std::{fmt, io};
 
 use parking_lot::Mutex;
 
-pub use self::boundary::{Boundary, is_state_directory};
+pub use self::boundary::{Boundary, is_state_directory, without_links};
+pub use self::catalog::value_texts;
 use self::catalog::{Catalog, Moment};
-pub use self::catalog::{Claim, value_texts};
 pub use self::changes::{Changes, Disposal};
+pub use self::claim::{Claim, Search};
 pub use self::edit::{Editor, disposal_for};
 use self::embedded::EmbeddedCatalog;
 pub use self::janitor::{Janitor, TrashPolicy};

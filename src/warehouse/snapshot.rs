@@ -6,11 +6,13 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rusqlite::params;
 
-use super::catalog::{Claim, Moment, Sieve};
+use super::catalog::{Moment, Sieve};
 use super::commit::bucket_key;
 use super::ledger::exists;
 use super::listing::Purpose;
-use super::{Boundary, Changes, DEFAULT_PARTITION, Database, Partition, Table, Warehouse};
+use super::{
+    Boundary, Changes, Claim, DEFAULT_PARTITION, Database, Partition, Search, Table, Warehouse,
+};
 use crate::error::Result;
 use crate::formats::DataFile;
 use crate::storage::Location;
@@ -216,14 +218,14 @@ impl Snapshot {
         })
     }
 
-    /// The tables and partitions whose location holds `directory` or lies inside it.
-    pub fn claims(&self, directory: &Location) -> Result<Vec<Claim>> {
+    /// The tables and partitions whose location may hold `directory` or lie inside it.
+    pub fn claims(&self, directory: &Location, search: Search) -> Result<Vec<Claim>> {
         let changes = &self.changes;
         let temporary = changes.temporary.values().map(|(table, _)| table);
         let edited = changes.tables.values().flatten().chain(temporary);
         let edited: HashMap<_, _> = edited.map(|table| (table.id, table)).collect();
 
-        let mut claims = self.moment.definitions.claims(directory)?;
+        let mut claims = self.moment.definitions.claims(directory, search)?;
         claims.retain(|Claim { table, partition, .. }| match partition {
             _ if changes.dropped_tables.contains(&table.id) => false,
             None => !edited.contains_key(&table.id),
@@ -234,24 +236,14 @@ impl Snapshot {
         for claim in &mut claims {
             claim.table = Arc::clone(edited.get(&claim.table.id).unwrap_or(&&claim.table));
         }
-        for &table in edited.values().filter(|table| table.location.overlaps(directory)) {
-            claims.push(Claim {
-                table: Arc::clone(table),
-                partition: None,
-                location: table.location.clone(),
-            });
-        }
+        claims.extend(
+            edited.values().filter_map(|table| Claim::on(directory, table, None, &table.location)),
+        );
         for (id, edits) in &changes.partitions {
             let Some(table) = edited.get(id).copied().or(changes.owners.get(id)) else { continue };
-            let live =
-                edits.iter().filter_map(|(name, edit)| Some((name, &edit.partition()?.location)));
-            claims.extend(live.filter(|(_, location)| location.overlaps(directory)).map(
-                |(name, location)| Claim {
-                    table: Arc::clone(table),
-                    partition: Some(name.clone()),
-                    location: location.clone(),
-                },
-            ));
+            claims.extend(edits.iter().filter_map(|(name, edit)| {
+                Claim::on(directory, table, Some(name), &edit.partition()?.location)
+            }));
         }
         claims.retain(|claim| claim.table.view().is_none());
         Ok(claims)

@@ -2,12 +2,14 @@
 
 use std::env;
 use std::process::Command;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::services::{Relay, Service};
-use super::{Site, store};
+use super::{Site, neighbours, store};
 use crate::support::{PASSWORD, Server, numbers, stdout, write};
+use crate::users::add_user;
 
 const RENAMES: &[&str] = &["rename2"];
 const EDITS: &[&str] = &["alter_table", "drop_table", "add_partitions", "alter_partitions"];
@@ -20,16 +22,32 @@ struct Hadoop {
     site: Site,
     /// Where Hive keeps its tables.
     root: String,
-    metastore_port: u16,
+    hdfs: Arc<Service>,
+    metastore: Arc<Service>,
+    /// Between skep and the metastore.
+    relay: Relay,
 }
 
 impl Hadoop {
+    fn start() -> Self {
+        let hdfs = Service::start("hdfs", &[]);
+        let root = format!("hdfs://127.0.0.1:{}/user/hive/warehouse", hdfs.port);
+        let metastore = Service::start(
+            "metastore",
+            &["--hiveconf", &format!("hive.metastore.warehouse.dir={root}")],
+        );
+        let relay = Relay::to(&metastore);
+        let mut site = Site::new(None);
+        site.flags = vec!["--metastore".to_owned(), format!("thrift://127.0.0.1:{}", relay.port)];
+        Self { site, root, hdfs, metastore, relay }
+    }
+
     #[track_caller]
     fn hive(&self, script: &str) -> String {
         let mut command = Command::new(env::var_os("HIVE_ORACLE").unwrap());
         command.args([
             "--hiveconf",
-            &format!("hive.metastore.uris=thrift://127.0.0.1:{}", self.metastore_port),
+            &format!("hive.metastore.uris=thrift://127.0.0.1:{}", self.metastore.port),
         ]);
         command.args([
             "--hiveconf",
@@ -44,32 +62,22 @@ impl Hadoop {
 #[test]
 #[ignore = "needs HIVE_ORACLE"]
 fn skep_joins_a_hadoop_site() {
-    let hdfs = Service::start("hdfs", &[]);
-    let hdfs_relay = Relay::to(&hdfs);
-    let root = format!("hdfs://127.0.0.1:{}/user/hive/warehouse", hdfs.port);
-    let metastore = Service::start(
-        "metastore",
-        &["--hiveconf", &format!("hive.metastore.warehouse.dir={root}")],
-    );
-    let metastore_relay = Relay::to(&metastore);
-    let mut site = Site::new(None);
-    site.flags =
-        vec!["--metastore".to_owned(), format!("thrift://127.0.0.1:{}", metastore_relay.port)];
-    let hadoop = Hadoop { site, root, metastore_port: metastore.port };
-    let Hadoop { site, root, .. } = &hadoop;
+    let hadoop = Hadoop::start();
+    let Hadoop { site, root, hdfs, metastore, relay: metastore_relay } = &hadoop;
+    let hdfs_relay = Relay::to(hdfs);
 
-    hive_and_skep_share_tables(&hadoop, &metastore_relay);
+    hive_and_skep_share_tables(&hadoop, metastore_relay);
     what_hive_wrote_keeps_its_meaning(&hadoop);
     store::statements_do_what_they_do_on_disk(site, root);
     store::a_running_query_keeps_its_files(site, root);
-    store::a_commit_cut_short_at_any_request_is_undone(site, root, &metastore_relay, EDITS);
-    store::readers_see_nothing_of_a_commit_under_way(site, root, &metastore_relay, EDITS, 3);
-    store::passing_errors_are_retried(site, &metastore_relay, &["get_table_req"]);
+    store::a_commit_cut_short_at_any_request_is_undone(site, root, metastore_relay, EDITS);
+    store::readers_see_nothing_of_a_commit_under_way(site, root, metastore_relay, EDITS, 3);
+    store::passing_errors_are_retried(site, metastore_relay, &["get_table_req"]);
     store::a_stopped_service_loses_nothing(
         site,
         root,
-        &metastore,
-        &metastore_relay,
+        metastore,
+        metastore_relay,
         EDITS,
         "metastore",
     );
@@ -83,7 +91,108 @@ fn skep_joins_a_hadoop_site() {
     store::an_undo_keeps_what_another_program_added(&embedded, &root, &hdfs_relay, RENAMES);
     store::passing_errors_are_retried(&embedded, &hdfs_relay, &["getListing"]);
     hadoop_conf_dir_names_the_name_nodes(&embedded, hdfs.port);
-    store::a_stopped_service_loses_nothing(&embedded, &root, &hdfs, &hdfs_relay, RENAMES, "HDFS");
+    store::a_stopped_service_loses_nothing(&embedded, &root, hdfs, &hdfs_relay, RENAMES, "HDFS");
+}
+
+#[test]
+#[ignore = "needs HIVE_ORACLE"]
+fn tables_keep_out_of_each_others_way() {
+    let hadoop = Hadoop::start();
+    let Hadoop { site, root, hdfs, .. } = &hadoop;
+    // A second name for the name node.
+    let [direct, alias] =
+        [hdfs.port, Relay::to(hdfs).port].map(|port| format!("hdfs://127.0.0.1:{port}"));
+    neighbours::an_outlying_partition_keeps_its_files(
+        site,
+        &format!("{root}/outlying"),
+        &format!("{root}/outlying"),
+    );
+    for (site, top) in [(site, "shared"), (&Site::new(None), "embedded")] {
+        let [root, alias] = [&direct, &alias].map(|store| format!("{store}/{top}"));
+        neighbours::an_outlying_partition_keeps_its_files(site, &root, &alias);
+        neighbours::a_limited_user_reads_no_other_database(site, &root, &alias);
+        neighbours::partitions_under_another_name_stay_with_their_table(site, &root, &alias);
+    }
+    tables_that_skep_cannot_read_keep_their_files(&hadoop);
+    a_link_hides_no_table(&hadoop);
+    the_metastore_moves_no_files_of_a_renamed_table(&hadoop);
+    only_a_removal_reads_other_tables_partitions(&hadoop);
+}
+
+fn tables_that_skep_cannot_read_keep_their_files(hadoop: &Hadoop) {
+    let Hadoop { site, root, .. } = hadoop;
+    site.script("CREATE TABLE a AS SELECT 'a' AS s; CREATE TABLE b AS SELECT 'b' AS s");
+    hadoop.hive(&format!(
+        "CREATE EXTERNAL TABLE hudi (s string) PARTITIONED BY (p int) TBLPROPERTIES ('table_type' = 'hudi'); \
+         ALTER TABLE hudi ADD PARTITION (p = 1) LOCATION '{root}/a'; \
+         CREATE EXTERNAL TABLE spark (s string) LOCATION '{root}/spark-__PLACEHOLDER__'; \
+         ALTER TABLE spark SET SERDEPROPERTIES ('path' = '{root}/b')"
+    ));
+    assert_eq!(
+        site.script(&format!("DROP TABLE a; DROP TABLE b; dfs -cat {root}/[ab]/0*")),
+        "a\nb\n"
+    );
+}
+
+fn the_metastore_moves_no_files_of_a_renamed_table(Hadoop { site, root, relay, .. }: &Hadoop) {
+    site.script(&format!(
+        "CREATE TABLE first AS SELECT 'kept' AS s; CREATE EXTERNAL TABLE reader (s string) LOCATION '{root}/first'"
+    ));
+    let assert_is_called = |name: &str| {
+        let state = site.elsewhere().script(&format!(
+            "SELECT * FROM reader; SELECT * FROM {name}; SHOW CREATE TABLE {name}"
+        ));
+        assert!(state.starts_with("kept\nkept\nCREATE TABLE"), "{state}");
+    };
+    // On the way back, it is the undo that renames a table which lies where Hive would put it.
+    for (old, new) in [("first", "second"), ("second", "first")] {
+        let rename = format!("ALTER TABLE {old} RENAME TO {new}");
+        for step in 0..2 {
+            relay.cut_at(&["alter_table"], step);
+            site.fails(&rename, &["58030"]);
+            relay.mend();
+            site.script("SELECT 1");
+            assert_is_called(old);
+        }
+        site.script(&rename);
+        assert_is_called(new);
+    }
+    site.script("DROP TABLE reader");
+}
+
+/// A metastore may spell a local directory through a symbolic link.
+fn a_link_hides_no_table(hadoop: &Hadoop) {
+    let site = &hadoop.site;
+    let [real, link] = ["real", "link"].map(|name| site.sandbox.local.join(name));
+    write(real.join("t/rows"), "kept\n");
+    std::os::unix::fs::symlink(&real, &link).unwrap();
+    hadoop.hive(&format!(
+        "CREATE EXTERNAL TABLE linked (s string) LOCATION 'file:{}/t'",
+        link.display()
+    ));
+    let over = format!("CREATE TABLE web.over (s string) LOCATION 'file:{}/t'", real.display());
+    let server = site.elsewhere().serve(&["--allow-local-files", real.to_str().unwrap()]);
+    let ann = add_user(&server, &["--role", "read-write", "--database", "web"]);
+    assert_eq!(ann.sqlstate(&over), "42501");
+    assert_eq!(
+        site.script(&format!("{over}; DROP TABLE web.over; SELECT * FROM linked")),
+        "kept\n"
+    );
+}
+
+fn only_a_removal_reads_other_tables_partitions(Hadoop { site, relay, .. }: &Hadoop) {
+    site.script(
+        "CREATE TABLE other (n int) PARTITIONED BY (p string); ALTER TABLE other ADD PARTITION (p = 'mark')",
+    );
+    let fetches = |sql: &str| relay.count("p=mark", || drop(site.script(sql)));
+    let harmless = "CREATE TABLE t (n int); ALTER TABLE t RENAME TO u; DROP TABLE u;
+        CREATE TEMPORARY TABLE t AS SELECT 1 AS n; DROP TABLE t;
+        CREATE TABLE t AS SELECT 1 AS n; INSERT OVERWRITE TABLE t SELECT 2; TRUNCATE TABLE t; DROP TABLE t;
+        CREATE EXTERNAL TABLE e (n int); INSERT INTO e VALUES (1); DROP TABLE e;
+        INSERT OVERWRITE DIRECTORY '/new' SELECT 1;
+        CREATE DATABASE d; CREATE TABLE d.a AS SELECT 1 AS n; CREATE TABLE d.b AS SELECT 1 AS n";
+    assert_eq!(fetches(harmless), 0);
+    assert_eq!(fetches("DROP DATABASE d CASCADE"), 1);
 }
 
 fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {

@@ -2,6 +2,7 @@
 
 mod guards;
 mod hadoop;
+mod neighbours;
 mod s3;
 mod services;
 mod store;

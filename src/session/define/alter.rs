@@ -12,7 +12,7 @@ use crate::formats::Format;
 use crate::sql::command::{Alter, StorageChange, TableChange};
 use crate::sql::{FileFormat, Name};
 use crate::storage::Location;
-use crate::warehouse::{Layout, Partition, Table, TableKind};
+use crate::warehouse::{Claim, Layout, Partition, Search, Table, TableKind};
 use crate::{bail, bind, error};
 
 impl Define<'_, '_> {
@@ -172,17 +172,18 @@ impl Define<'_, '_> {
         let mut table =
             Table { database: database.name.clone(), name: name.name.clone(), ..old.clone() };
         let home = find_database(&self.editor, &old.database)?.location.join(&old.name);
-        let is_shared = |claims: Vec<crate::warehouse::Claim>| {
-            claims.iter().any(|claim| claim.table.id != old.id)
+        // Only the table's own partitions follow the files, and only if they are spelled as it is.
+        let stays = |claim: &Claim| {
+            claim.table.id != old.id || claim.is_alias || !claim.location.starts_with(&home)
         };
         if old.kind != TableKind::Managed
             || old.location != home
-            || is_shared(self.editor.claims(&home)?)
+            || self.editor.claims(&home, Search::UnlessEmpty)?.iter().any(stays)
         {
             self.editor.alter_table(old, table)?;
             return Ok(());
         }
-        table.location = self.run.permit(&self.editor, database.location.join(&table.name))?;
+        table.location = self.run.default_location(&self.editor, &database, &table.name)?;
         self.move_files(&old.location, &table.location, None)?;
         let table = self.editor.alter_table(old, table)?;
         for partition in

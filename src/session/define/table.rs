@@ -76,7 +76,7 @@ impl Define<'_, '_> {
         table.location = match &create.location {
             Some(written) => self.run.location(&self.editor, written)?,
             None if create.temporary => Location::default(),
-            None => self.run.permit(&self.editor, database.location.join(&table.name))?,
+            None => self.run.default_location(&self.editor, &database, &table.name)?,
         };
         let table = self.editor.create_table(table)?;
         if table.kind == TableKind::Managed {

@@ -11,11 +11,13 @@ use itertools::Itertools;
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
-use super::catalog::{Catalog, Claim, Definitions, NamedPartitions, Pending, Sieve, value_texts};
+use super::catalog::{Catalog, Definitions, NamedPartitions, Pending, Sieve, value_texts};
 use super::ledger::{Ledger, execute, exists, from_json, rows};
 use super::names::{parse_partition_name, partition_segment};
 use super::snapshot::MAX_LOOKUPS;
-use super::{Changes, Checkpoint, Database, Layout, Partition, Table, TableId, Version};
+use super::{
+    Changes, Checkpoint, Claim, Database, Layout, Partition, Search, Table, TableId, Version,
+};
 use crate::bail;
 use crate::error::Result;
 use crate::storage::Location;
@@ -186,6 +188,28 @@ impl EmbeddedCatalog {
         Ok(partitions)
     }
 
+    /// The directory, under each name in the catalog that may be its store's.
+    fn spellings_of(&self, directory: &Location) -> Result<Vec<Location>> {
+        let Some(host) = directory.host() else { return Ok(vec![directory.clone()]) };
+        let sql = "SELECT location FROM tables WHERE location >= ?1 AND location < ?2
+            UNION ALL SELECT location FROM partitions WHERE location >= ?1 AND location < ?2
+            ORDER BY location LIMIT 1";
+        let [mut low, high] =
+            ["://", ":/0"].map(|end| format!("{}{end}", host.protocol()).into_bytes());
+        let mut spellings = Vec::new();
+        // A step through the indexes for each store.
+        while let Some(first) =
+            rows(&self.ledger.reader(), sql, [&low, &high], |row| self.ledger.location_at(row, 0))?
+                .pop()
+        {
+            low = self.ledger.inside(&first.with_path("/")).1;
+            spellings.extend(
+                first.may_share_store(directory).then(|| first.with_path(directory.path())),
+            );
+        }
+        Ok(spellings)
+    }
+
     fn read_partitions(
         &self,
         connection: &Connection,
@@ -306,7 +330,7 @@ impl Definitions for AsOf {
         Ok(Arc::new(found.into_iter().collect()))
     }
 
-    fn claims(&self, directory: &Location) -> Result<Vec<Claim>> {
+    fn claims(&self, directory: &Location, _: Search) -> Result<Vec<Claim>> {
         let sql = concat!(
             visible!("SELECT id, NULL, location FROM tables", "AND location BETWEEN ?2 AND ?3"),
             " UNION ALL ",
@@ -316,26 +340,31 @@ impl Definitions for AsOf {
             ),
         );
         let ledger = &self.catalog.ledger;
-        let holders = directory.ancestors().map(|location| ledger.stored(&location));
-        let ranges =
-            holders.map(|stored| (stored.clone(), stored)).chain([ledger.inside(directory)]);
+        let spellings = self.catalog.spellings_of(directory)?;
+        let holders =
+            spellings.iter().flat_map(Location::ancestors).map(|each| ledger.stored(&each));
+        let ranges = holders
+            .map(|stored| (stored.clone(), stored))
+            .chain(spellings.iter().map(|each| ledger.inside(each)));
         let mut found = Vec::new();
         for (low, high) in ranges {
             found.extend(rows(
                 &*ledger.scanner()?,
                 sql,
                 params![self.version, low, high],
-                |row| Ok((row.get(0)?, row.get(1)?, ledger.location_at(row, 2)?)),
+                |row| {
+                    Ok((row.get(0)?, row.get::<_, Option<String>>(1)?, ledger.location_at(row, 2)?))
+                },
             )?);
         }
         let mut tables = HashMap::new();
         let mut claims = Vec::new();
-        for (id, partition, location) in found.into_iter().filter(|(.., at)| at.overlaps(directory))
-        {
+        for (id, partition, location) in found {
             if let Entry::Vacant(slot) = tables.entry(id) {
                 slot.insert(self.catalog.table_by_id(self.version, id)?);
             }
-            claims.extend(tables[&id].clone().map(|table| Claim { table, partition, location }));
+            let claim = |table| Claim::on(directory, table, partition.as_ref(), &location);
+            claims.extend(tables[&id].as_ref().and_then(claim));
         }
         Ok(claims)
     }

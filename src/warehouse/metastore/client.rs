@@ -9,7 +9,7 @@ use crate::warehouse::changes::conflict;
 use crate::warehouse::table::TableKey;
 
 /// How many tables or partitions one call carries, as in Hive's own client.
-const PAGE: usize = 300;
+pub const PAGE: usize = 300;
 const NO_LIMIT: Value = Value::I16(-1);
 /// skep moves the files to its trash itself.
 const KEEP_DATA: Value = Value::Bool(false);

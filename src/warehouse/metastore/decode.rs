@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::fields::{column, database, descriptor, order, partition, serde, skew, table};
+use super::places::Place;
 use super::value::{Record, Value};
 use crate::error::{Error, Result};
 use crate::formats::{AVRO_SCHEMA, Bucketing, Format, Storage};
@@ -45,6 +46,17 @@ const BOOKKEEPING: [&str; 7] = [
 pub struct Described {
     pub table: Arc<Table>,
     pub problem: Option<Error>,
+    /// Whether it has partitions with files, which is known even if their keys' types are not.
+    pub has_partitions: bool,
+}
+
+impl Described {
+    /// Its location and, for a table that only Spark describes, the one where the files really are.
+    pub fn directories(&self) -> impl Iterator<Item = Location> {
+        let of_spark = self.table.storage.properties.get("path").filter(|_| self.problem.is_some());
+        let own = Some(self.table.location.clone()).filter(|own| *own != Location::default());
+        own.into_iter().chain(of_spark.and_then(|written| location(written).ok()))
+    }
 }
 
 pub fn database(record: &Record) -> Result<Database> {
@@ -90,12 +102,13 @@ pub fn outline(record: &Record) -> Described {
     };
     let filled = fill(&mut table, record).map_err(|error| in_table(error, &table));
     let problem = refuse_foreign(&table, record.text(table::KIND)).and(filled).err();
-    Described { table: Arc::new(table), problem }
+    let has_partitions = table.view().is_none() && !record.list(table::PARTITION_KEYS).is_empty();
+    Described { table: Arc::new(table), problem, has_partitions }
 }
 
 /// A table that a statement names.
 pub fn table(record: &Record) -> Result<Arc<Table>> {
-    let Described { table, problem } = outline(record);
+    let Described { table, problem, .. } = outline(record);
     let mut table = problem.map_or(Ok(Arc::unwrap_or_clone(table)), Err)?;
     if table.view().is_none() {
         read_avro_schema(&mut table, record).map_err(|error| in_table(error, &table))?;
@@ -308,6 +321,16 @@ pub fn respelled(table: &Table, mut values: PartitionValues) -> Result<Partition
         }
     }
     Ok(values)
+}
+
+/// A partition's place, if that is outside its table's directory and is one that skep could name.
+pub fn outlying(table: &Arc<Table>, record: &Record) -> Result<Option<Place>> {
+    let written = record.record(partition::DESCRIPTOR).text(descriptor::LOCATION);
+    let is_outside =
+        |own: &Location| table.location == Location::default() || !own.starts_with(&table.location);
+    let Some(location) = location(written).ok().filter(is_outside) else { return Ok(None) };
+    let name = table.partition_name(&respelled(table, stored_values(record))?);
+    Ok(Some(Place { table: Arc::clone(table), partition: Some(name), location }))
 }
 
 /// Reads the partitions of one table, which mostly share a layout.

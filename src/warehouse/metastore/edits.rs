@@ -9,12 +9,18 @@ use serde::{Deserialize, Serialize};
 
 use super::client::{Client, if_found};
 use super::decode::{self, CHANGED_AT, COMMIT_MARK, STATISTICS_ARE_EXACT, key_of};
-use super::fields::{database, partition, table};
+use super::fields::{database, descriptor, partition, table};
 use super::value::Record;
 use crate::bail;
 use crate::error::{Code, Result};
 use crate::warehouse::Checkpoint;
 use crate::warehouse::table::TableKey;
+
+/// Hive 4 sets it on a table that it has made external, and whose files follow its name even so.
+const TRANSLATED: &str = "TRANSLATED_TO_EXTERNAL";
+/// The states of a table's record between two calls that belong together.
+const BEING_RENAMED: &str = "renaming";
+const BEING_RESTORED: &str = "undone";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Edits {
@@ -68,6 +74,19 @@ impl Edits {
             && parameters.get(CHANGED_AT) == Some(&self.time)
     }
 
+    /// A table's record, marked so that an undo knows it if the next call is never made.
+    fn in_state(&self, record: &Record, state: &str) -> Record {
+        let (mut record, mut parameters) = (record.clone(), record.properties(table::PARAMETERS));
+        parameters.insert(COMMIT_MARK.to_owned(), format!("{} {state}", self.mark));
+        record.set(table::PARAMETERS, &parameters);
+        record
+    }
+
+    fn is_in_state(&self, record: &Record, state: &str) -> bool {
+        record.properties(table::PARAMETERS).get(COMMIT_MARK)
+            == Some(&format!("{} {state}", self.mark))
+    }
+
     pub fn apply(&self, client: &Client, checkpoint: &Checkpoint) -> Result<()> {
         for edit in &self.list {
             checkpoint()?;
@@ -76,6 +95,7 @@ impl Edits {
                     change_database(client, before.as_ref(), after.as_ref())?
                 }
                 Edit::Table(Change { before, after }, _) => {
+                    let before = before.as_ref().map(|before| self.in_state(before, BEING_RENAMED));
                     change_table(client, before.as_ref(), after.as_ref())?
                 }
                 Edit::Partitions(table, changes) => {
@@ -130,22 +150,18 @@ impl Edits {
         let Some(key) = after.iter().chain(before).next().map(key_of) else { return Ok(()) };
         let now = client.table(&key)?;
         let (Some(dropped), None) = (before, after) else {
-            return match now.filter(|now| self.is_own(now, table::PARAMETERS)) {
-                Some(now) => change_table(client, Some(&now), before.as_ref()),
-                None => Ok(()),
-            };
-        };
-        // Marked, so that if this is cut short the next attempt goes on to the partitions.
-        let mark = format!("{} undone", self.mark);
-        match now {
-            None => {
-                let (mut restored, mut parameters) =
-                    (dropped.clone(), dropped.properties(table::PARAMETERS));
-                parameters.insert(COMMIT_MARK.to_owned(), mark);
-                restored.set(table::PARAMETERS, &parameters);
-                client.create_table(&restored)?;
+            let mut changed = now.filter(|now| self.is_own(now, table::PARAMETERS));
+            if let Some(old_key) =
+                before.as_ref().map(key_of).filter(|old| changed.is_none() && *old != key)
+            {
+                changed =
+                    client.table(&old_key)?.filter(|now| self.is_in_state(now, BEING_RENAMED));
             }
-            Some(now) if now.properties(table::PARAMETERS).get(COMMIT_MARK) == Some(&mark) => {}
+            return changed.map_or(Ok(()), |now| change_table(client, Some(&now), before.as_ref()));
+        };
+        match now {
+            None => client.create_table(&self.in_state(dropped, BEING_RESTORED))?,
+            Some(now) if self.is_in_state(&now, BEING_RESTORED) => {}
             Some(_) => return Ok(()),
         }
         let present = client.partition_names(&key, &[])?.into_iter().collect::<HashSet<_>>();
@@ -206,9 +222,33 @@ fn change_table(client: &Client, from: Option<&Record>, to: Option<&Record>) -> 
     match (from, to) {
         (None, Some(new)) => client.create_table(new),
         (Some(old), None) => client.drop_table(&key_of(old)),
-        (Some(old), Some(new)) => client.alter_table(&key_of(old), new),
+        (Some(old), Some(new)) => {
+            if let Some(external) = guard_for_rename(old, new) {
+                client.alter_table(&key_of(old), &external)?;
+            }
+            client.alter_table(&key_of(old), new)
+        }
         (None, None) => Ok(()),
     }
+}
+
+/// What a table must become first, if the metastore would move its files on renaming it. By Hive's
+/// `HiveAlterHandler.alterTable`, it never moves those of a plainly external table.
+fn guard_for_rename(old: &Record, new: &Record) -> Option<Record> {
+    let mut parameters = old.properties(table::PARAMETERS);
+    let place = |record: &Record| {
+        decode::location(record.record(table::DESCRIPTOR).text(descriptor::LOCATION)).ok()
+    };
+    let stays = place(old).is_some() && place(old) == place(new);
+    let was_external = parameters.insert("EXTERNAL".to_owned(), "TRUE".to_owned());
+    let was_managed = !was_external.is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+    let would_move = parameters.remove(TRANSLATED).is_some() || (was_managed && stays);
+    (would_move && key_of(old) != key_of(new)).then(|| {
+        let mut external = old.clone();
+        external.set(table::PARAMETERS, &parameters);
+        external.set(table::KIND, "EXTERNAL_TABLE");
+        external
+    })
 }
 
 /// Each change is a partition's name, whether it exists, and what it is to be.

@@ -64,15 +64,6 @@ pub fn table(old: Option<&Record>, new: &Table) -> Result<Record> {
         let version = if bucketing.version == HashVersion::V2 { "2" } else { "1" };
         properties.insert(HASH_VERSION.to_owned(), version.to_owned());
     }
-    if let Some(before) = before.as_ref().filter(|before| before.view().is_none()) {
-        // A metastore moves the files of a renamed table itself, unless the location is new.
-        if before.key() != new.key() && before.location == new.location {
-            let written = stored.text(descriptor::LOCATION);
-            let respelled =
-                written.strip_suffix('/').map_or_else(|| format!("{written}/"), str::to_owned);
-            stored.set(descriptor::LOCATION, &respelled);
-        }
-    }
     record.set(table::DESCRIPTOR, stored);
     let before = before.map(|before| before.properties.clone()).unwrap_or_default();
     patch(&mut record, table::PARAMETERS, &before, &properties);

@@ -7,6 +7,7 @@ mod decode;
 mod edits;
 mod encode;
 mod fields;
+mod places;
 mod reader;
 mod value;
 

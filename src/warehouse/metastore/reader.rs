@@ -8,19 +8,23 @@ use std::sync::Arc;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::MetastoreCatalog;
-use super::client::if_found;
+use super::client::{PAGE, if_found};
 use super::decode::{self, Described, key_of};
 use super::edits::{Past, PastPartitions};
+use super::places::{Place, Places};
 use super::value::Record;
 use crate::error;
 use crate::error::{Code, Result};
 use crate::storage::{Location, in_parallel};
 use crate::types::Type;
-use crate::warehouse::catalog::{Claim, Definitions, NamedPartitions, Sieve, value_texts};
-use crate::warehouse::names::parse_partition_name;
+use crate::warehouse::catalog::{Definitions, NamedPartitions, Sieve, value_texts};
+use crate::warehouse::names::{is_hidden, parse_partition_name};
 use crate::warehouse::snapshot::may_match;
 use crate::warehouse::table::TableKey;
-use crate::warehouse::{Database, Partition, PartitionValues, Table, TableId, Version};
+use crate::warehouse::{
+    Claim, Database, Partition, PartitionValues, Search, Table, TableId, Version,
+    is_state_directory,
+};
 
 /// After this many requests for some of a table's partition names, one for all is cheaper.
 const MAX_FILTERS: usize = 16;
@@ -35,7 +39,9 @@ pub struct Reader {
     table_names: Memo<String, BTreeSet<String>>,
     tables: Memo<TableKey, Option<Arc<Record>>>,
     decoded: Memo<TableKey, Option<Arc<Table>>>,
-    outlines: Memo<(), Arc<Vec<Described>>>,
+    outlines: Memo<(), Arc<HashMap<TableId, Described>>>,
+    table_places: Memo<(), Arc<Places>>,
+    outlying_partitions: Memo<(), Arc<Places>>,
     /// By table and filter.
     partition_names: Memo<(TableId, Vec<String>), Arc<Names>>,
     partitions: Mutex<HashMap<PartitionKey, Option<Arc<Partition>>>>,
@@ -74,6 +80,8 @@ impl Reader {
             tables: Memo::new(),
             decoded: Memo::new(),
             outlines: Memo::new(),
+            table_places: Memo::new(),
+            outlying_partitions: Memo::new(),
             partition_names: Memo::new(),
             partitions: Mutex::default(),
         }
@@ -116,7 +124,7 @@ impl Reader {
     }
 
     /// Every table of every database that this user may see.
-    fn outlines(&self) -> Result<Arc<Vec<Described>>> {
+    fn outlines(&self) -> Result<Arc<HashMap<TableId, Described>>> {
         self.outlines.get((), || {
             let client = &self.catalog.client;
             let records = in_parallel(&self.database_names()?, |database| {
@@ -128,10 +136,56 @@ impl Reader {
             let mut all: BTreeMap<_, _> =
                 records.map(|record| (key_of(&record), Some(record))).collect();
             all.extend(self.past()?.tables.clone());
-            let outlines: Vec<_> = all.values().flatten().map(decode::outline).collect();
-            outlines.iter().for_each(|outline| self.catalog.remember(&outline.table));
-            Ok(Arc::new(outlines))
+            let outlines = all.values().flatten().map(decode::outline);
+            let outlines = outlines.inspect(|outline| self.catalog.remember(&outline.table));
+            Ok(Arc::new(outlines.map(|outline| (outline.table.id, outline)).collect()))
         })
+    }
+
+    fn table_places(&self) -> Result<Arc<Places>> {
+        self.table_places.get((), || {
+            let outlines = self.outlines()?;
+            let places = outlines.values().flat_map(|outline| {
+                let table = &outline.table;
+                outline.directories().map(|location| Place {
+                    table: Arc::clone(table),
+                    partition: None,
+                    location,
+                })
+            });
+            Ok(Arc::new(places.collect()))
+        })
+    }
+
+    /// The partitions that lie outside their table's directory, also of tables that skep cannot read.
+    /// No call that Hive 2 or 3 has tells a location for less than the partition's whole record.
+    fn outlying_partitions(&self) -> Result<Arc<Places>> {
+        self.outlying_partitions.get((), || {
+            let outlines = self.outlines()?;
+            let tables = outlines.values().filter(|outline| outline.has_partitions);
+            let tables: Vec<_> = tables.map(|outline| &outline.table).collect();
+            let names =
+                in_parallel(&tables, |table| if_permitted(self.stored_names(&table.key(), &[])))?;
+            let pages: Vec<_> = (tables.iter().zip(&names))
+                .flat_map(|(&table, names)| {
+                    names.iter().flat_map(|names| names.chunks(PAGE)).map(move |page| (table, page))
+                })
+                .collect();
+            let places = in_parallel(&pages, |(table, names)| {
+                let records = if_permitted(self.partition_records(table, names))?;
+                let outlying =
+                    records.iter().flatten().map(|(_, record)| decode::outlying(table, record));
+                outlying.filter_map(Result::transpose).collect::<Result<Vec<_>>>()
+            })?;
+            Ok(Arc::new(places.into_iter().flatten().collect()))
+        })
+    }
+
+    fn stored_names(&self, table: &TableKey, filter: &[String]) -> Result<Vec<String>> {
+        let now = self.catalog.client.partition_names(table, filter);
+        let past = self.past_partitions(table)?;
+        let now = if past.is_complete { Vec::new() } else { now? };
+        Ok(names_before(now, past.by_name.iter()).into_iter().collect())
     }
 
     /// At least the partitions that have the values in `equal`.
@@ -158,10 +212,7 @@ impl Reader {
         }
         drop(known);
         self.partition_names.get((table.id, filter.clone()), || {
-            let now = self.catalog.client.partition_names(&key, &filter);
-            let past = self.past_partitions(&key)?;
-            let names =
-                names_before(if past.is_complete { Vec::new() } else { now? }, past.by_name.iter());
+            let names = self.stored_names(&key, &filter)?;
             let with_values = |name: String| {
                 Ok((name.clone(), decode::respelled(table, parse_partition_name(&name))?))
             };
@@ -253,7 +304,7 @@ impl Definitions for Reader {
     }
 
     fn tables(&self) -> Result<Vec<Arc<Table>>> {
-        Ok(self.outlines()?.iter().map(|outline| Arc::clone(&outline.table)).collect())
+        Ok(self.outlines()?.values().map(|outline| Arc::clone(&outline.table)).collect())
     }
 
     fn table_names(&self, database: &str) -> Result<Vec<String>> {
@@ -307,29 +358,31 @@ impl Definitions for Reader {
         self.fetch(table, &names.iter().map(|(name, _)| name).collect::<Vec<_>>()).map(Arc::new)
     }
 
-    /// A metastore cannot be searched by location, so a partition is found only if its table's own
-    /// location overlaps `directory`.
-    fn claims(&self, directory: &Location) -> Result<Vec<Claim>> {
-        let mut claims = Vec::new();
-        for Described { table, problem } in self.outlines()?.iter() {
-            if table.location == Location::default() || !table.location.overlaps(directory) {
-                continue;
+    fn claims(&self, directory: &Location, search: Search) -> Result<Vec<Claim>> {
+        // No definition may name a place there, which is where temporary tables lie.
+        if directory.path().iter().any(is_state_directory) {
+            return Ok(Vec::new());
+        }
+        let mut claims = self.table_places()?.claims(directory);
+        let tables: Vec<_> = claims.iter().map(|claim| Arc::clone(&claim.table)).collect();
+        for table in tables.iter().filter(|table| table.is_partitioned()) {
+            if self.outlines()?.get(&table.id).is_some_and(|outline| outline.problem.is_none()) {
+                claims.extend(self.partitions(table, &[], None)?.iter().filter_map(
+                    |(name, partition)| {
+                        Claim::on(directory, table, Some(name), &partition.location)
+                    },
+                ));
             }
-            let claim = |partition, location: &Location| Claim {
-                table: Arc::clone(table),
-                partition,
-                location: location.clone(),
-            };
-            claims.push(claim(None, &table.location));
-            if table.is_partitioned() && problem.is_none() {
-                let partitions = self.partitions(table, &[], None)?;
-                let inside = partitions
-                    .iter()
-                    .filter(|(_, partition)| partition.location.overlaps(directory));
-                claims.extend(
-                    inside.map(|(name, partition)| claim(Some(name.clone()), &partition.location)),
-                );
+        }
+        let is_full = match search {
+            Search::Quick => false,
+            Search::UnlessEmpty => {
+                directory.entries()?.iter().any(|entry| !is_hidden(entry.location.name()))
             }
+            Search::Full => true,
+        };
+        if is_full {
+            claims.extend(self.outlying_partitions()?.claims(directory));
         }
         Ok(claims)
     }
