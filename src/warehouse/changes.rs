@@ -14,6 +14,9 @@ use crate::error::Error;
 use crate::formats::DataFile;
 use crate::storage::Location;
 
+/// A table, and the name of one of its partitions.
+pub(super) type PartitionKey = (TableId, String);
+
 /// Catalog edits, staged files and retired files. In the maps, `None` is a drop.
 ///
 /// A savepoint is a clone, and a rollback drops the value, which removes its staged files.
@@ -24,6 +27,8 @@ pub struct Changes {
     pub(super) partitions: BTreeMap<TableId, BTreeMap<String, PartitionEdit>>,
     /// The table of each entry in `partitions` and `written`, as it was at the first.
     pub(super) owners: BTreeMap<TableId, Arc<Table>>,
+    /// For a partition that has been renamed or exchanged, the one that it first was.
+    pub(super) origins: BTreeMap<PartitionKey, PartitionKey>,
     pub(super) dropped_tables: BTreeSet<TableId>,
     /// These outlast the transaction, with the directory that holds each one's files.
     pub(super) temporary: BTreeMap<TableKey, (Arc<Table>, Arc<Staging>)>,

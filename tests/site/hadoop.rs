@@ -68,6 +68,7 @@ fn skep_joins_a_hadoop_site() {
 
     hive_and_skep_share_tables(&hadoop, metastore_relay);
     what_hive_wrote_keeps_its_meaning(&hadoop);
+    a_moved_partition_keeps_its_record(&hadoop);
     store::statements_do_what_they_do_on_disk(site, root);
     store::a_running_query_keeps_its_files(site, root);
     store::a_commit_cut_short_at_any_request_is_undone(site, root, metastore_relay, EDITS);
@@ -327,6 +328,35 @@ fn what_hive_wrote_keeps_its_meaning(hadoop: &Hadoop) {
         ["numRows=1", "type:struct<camelCase:int>"].iter().all(|sign| described.contains(sign)),
         "{described}"
     );
+}
+
+/// An ALTER by Hive gives a partition the parameter `last_modified_by`, and skep reads no case in a type.
+fn a_moved_partition_keeps_its_record(hadoop: &Hadoop) {
+    hadoop.hive(
+        "CREATE TABLE source (s struct<camelCase: int>) PARTITIONED BY (p string); \
+         CREATE TABLE target (s struct<camelcase: int>) PARTITIONED BY (p string); \
+         ALTER TABLE source ADD PARTITION (p = 'a') PARTITION (p = 'b') PARTITION (p = 'c'); \
+         ALTER TABLE source PARTITION (p = 'a') SET SERDEPROPERTIES ('k' = 'v'); \
+         ALTER TABLE source PARTITION (p = 'c') SET SERDEPROPERTIES ('k' = 'v')",
+    );
+    hadoop.site.script(
+        "BEGIN;
+         ALTER TABLE source PARTITION (p = 'a') RENAME TO PARTITION (p = 'aside');
+         ALTER TABLE source PARTITION (p = 'b') RENAME TO PARTITION (p = 'a');
+         ALTER TABLE source PARTITION (p = 'aside') RENAME TO PARTITION (p = 'b');
+         COMMIT;
+         ALTER TABLE source PARTITION (p = 'c') RENAME TO PARTITION (p = 'd');
+         ALTER TABLE target EXCHANGE PARTITION (p = 'd') WITH TABLE source",
+    );
+    let described = hadoop.hive(
+        "DESCRIBE EXTENDED source PARTITION (p = 'a'); DESCRIBE EXTENDED source PARTITION (p = 'b'); \
+         DESCRIBE EXTENDED target PARTITION (p = 'd')",
+    );
+    let records = described.lines().filter(|line| line.contains("Partition(values:"));
+    let kept = records.map(|record| {
+        ["last_modified_by", "struct<camelCase:int>"].map(|sign| record.contains(sign))
+    });
+    assert_eq!(kept.collect_vec(), [[false, true], [true, true], [true, true]], "{described}");
 }
 
 fn partitions_come_by_filter_and_in_pages(server: &Server, relay: &Relay) {

@@ -294,8 +294,7 @@ impl Define<'_, '_> {
         } else {
             moved.location.clone_from(&partition.location);
         }
-        self.editor.forget_partition(from, partition);
-        self.editor.put_partition(to, moved);
+        self.editor.move_partition(from, partition, to, moved);
         Ok(())
     }
 

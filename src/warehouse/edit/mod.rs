@@ -198,7 +198,18 @@ impl Editor {
 
     /// Takes a partition out of the catalog, and leaves its files.
     pub fn forget_partition(&mut self, table: &Table, partition: &Partition) {
-        self.edit_partition(table, table.partition_name(&partition.values), PartitionEdit::Drop);
+        let name = table.partition_name(&partition.values);
+        self.changes().origins.remove(&(table.id, name.clone()));
+        self.edit_partition(table, name, PartitionEdit::Drop);
+    }
+
+    /// Makes `old` of one table `new` of the same or another, and leaves its files.
+    pub fn move_partition(&mut self, from: &Table, old: &Partition, to: &Table, new: Partition) {
+        let old_key = (from.id, from.partition_name(&old.values));
+        let origin = self.changes.origins.get(&old_key).cloned().unwrap_or(old_key);
+        self.forget_partition(from, old);
+        self.changes().origins.insert((to.id, to.partition_name(&new.values)), origin);
+        self.put_partition(to, new);
     }
 
     /// Drops partitions, and a managed table's files. Returns what [`Self::drop_table`] does.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rusqlite::{Connection, params};
 
 use super::decode::{self, key_of};
@@ -14,10 +15,10 @@ use super::{MetastoreCatalog, encode};
 use crate::bail;
 use crate::error::Result;
 use crate::warehouse::catalog::{Definitions, Pending};
-use crate::warehouse::changes::{PartitionEdit, Premise, conflict};
+use crate::warehouse::changes::{PartitionEdit, PartitionKey, Premise, conflict};
 use crate::warehouse::ledger::{execute, to_json};
 use crate::warehouse::names::parse_partition_name;
-use crate::warehouse::{Changes, Checkpoint, PartitionValues, Table, TableId, Version};
+use crate::warehouse::{Changes, Checkpoint, Partition, PartitionValues, Table, TableId, Version};
 
 pub struct Commit<'a> {
     catalog: Arc<MetastoreCatalog>,
@@ -26,6 +27,14 @@ pub struct Commit<'a> {
     /// The metastore as it is under the commit lock.
     now: Reader,
     edits: Edits,
+}
+
+/// A partition as the metastore has it.
+struct Stored {
+    /// As the metastore spells it.
+    name: String,
+    record: Record,
+    partition: Partition,
 }
 
 impl Pending for Commit<'_> {
@@ -188,7 +197,7 @@ impl<'a> Commit<'a> {
     fn partitions(&self, tables: &[Edit]) -> Result<Vec<Edit>> {
         let changes = self.changes;
         let ids: BTreeSet<_> = changes.partitions.keys().chain(changes.written.keys()).collect();
-        let mut edits = Vec::new();
+        let (origins, mut edits) = (self.origins()?, Vec::new());
         for &id in ids.into_iter().filter(|id| !changes.is_temporary(**id)) {
             let edited = changes.tables.values().flatten().find(|table| table.id == id);
             let (table, owner) = match (edited, self.stored(id)?) {
@@ -204,17 +213,60 @@ impl<'a> Commit<'a> {
                 (None, Some(stored)) => stored,
                 (None, None) => continue,
             };
-            if changes.written.contains_key(&id) {
+            if changes.written.contains_key(&id) || changes.origins.keys().any(|(to, _)| *to == id)
+            {
                 super::refuse_skew_directories(&table)?;
             }
             if table.is_partitioned() {
-                edits.push(Edit::Partitions(table.key(), self.partitions_of(&table, &owner)?));
+                edits.push(Edit::Partitions(
+                    table.key(),
+                    self.partitions_of(&table, &owner, &origins)?,
+                ));
             }
         }
         Ok(edits)
     }
 
-    fn partitions_of(&self, table: &Table, owner: &Record) -> Result<Vec<(String, Change)>> {
+    /// Those of the partitions that exist, by the names that skep gives them.
+    fn stored_partitions(
+        &self,
+        table: &Table,
+        wanted: &BTreeSet<&String>,
+    ) -> Result<HashMap<PartitionKey, Stored>> {
+        let only =
+            wanted.iter().exactly_one().map(|name| parse_partition_name(name)).unwrap_or_default();
+        let is_wanted = |values: &PartitionValues| wanted.contains(&table.partition_name(values));
+        let names = self.now.names_to_change(table, &only, is_wanted)?;
+        let (mut decoder, mut stored) = (decode::Partitions::of(table), HashMap::new());
+        for (name, record) in self.now.partition_records(table, &names)? {
+            let partition = decoder.read(&record)?;
+            stored.insert(
+                (table.id, table.partition_name(&partition.values)),
+                Stored { name, record, partition },
+            );
+        }
+        Ok(stored)
+    }
+
+    /// The partitions that are renamed or exchanged.
+    fn origins(&self) -> Result<HashMap<PartitionKey, Stored>> {
+        let mut origins = HashMap::new();
+        for (id, names) in
+            self.changes.origins.values().map(|(id, name)| (id, name)).into_group_map()
+        {
+            origins.extend(
+                self.stored_partitions(&self.changes.owners[id], &BTreeSet::from_iter(names))?,
+            );
+        }
+        Ok(origins)
+    }
+
+    fn partitions_of(
+        &self,
+        table: &Table,
+        owner: &Record,
+        origins: &HashMap<PartitionKey, Stored>,
+    ) -> Result<Vec<(String, Change)>> {
         let (edits, written) =
             (self.changes.partitions.get(&table.id), self.changes.written.get(&table.id));
         let touched: BTreeSet<&String> = edits
@@ -222,43 +274,35 @@ impl<'a> Commit<'a> {
             .flat_map(BTreeMap::keys)
             .chain(written.into_iter().flatten())
             .collect();
-        let only = touched
-            .first()
-            .filter(|_| touched.len() == 1)
-            .map(|name| parse_partition_name(name))
-            .unwrap_or_default();
-        let is_touched = |values: &PartitionValues| touched.contains(&table.partition_name(values));
-        let names = self.now.names_to_change(table, &only, is_touched)?;
-        let (mut decoder, mut stored) = (decode::Partitions::of(table), HashMap::new());
-        for (name, record) in self.now.partition_records(table, &names)? {
-            let partition = decoder.read(&record)?;
-            stored.insert(table.partition_name(&partition.values), (name, record, partition));
-        }
-
+        let mut stored = self.stored_partitions(table, &touched)?;
         let mut changes = Vec::new();
         for name in touched {
-            let (stored_name, before, old) = match stored.remove(name) {
-                Some((name, record, partition)) => (name, Some(record), Some(partition)),
-                None => (name.clone(), None, None),
-            };
+            let key = (table.id, name.clone());
+            let old = stored.remove(&key);
             let is_written = written.is_some_and(|written| written.contains(name));
             let mut after = match (edits.and_then(|edits| edits.get(name)), &old) {
-                (Some(PartitionEdit::Ensure(new)), Some(old)) if **new != *old => {
+                (Some(PartitionEdit::Ensure(new)), Some(old)) if **new != old.partition => {
                     return Err(conflict(format_args!("partition {name}")));
                 }
-                (Some(PartitionEdit::Ensure(_)) | None, Some(_)) if is_written => before.clone(),
+                (Some(PartitionEdit::Ensure(_)) | None, Some(old)) if is_written => {
+                    Some(old.record.clone())
+                }
                 (Some(PartitionEdit::Ensure(_)), Some(_))
                 | (None, _)
                 | (Some(PartitionEdit::Drop), None) => continue,
                 (Some(edit), _) => edit.partition().map(|new| {
-                    encode::partition(before.as_ref().zip(old.as_ref()), new, table, owner)
+                    let origin =
+                        self.changes.origins.get(&key).and_then(|origin| origins.get(origin));
+                    let base = origin.or(old.as_ref()).map(|base| (&base.record, &base.partition));
+                    encode::partition(base, old.as_ref().map(|old| &old.record), new, table, owner)
                 }),
             };
             after
                 .iter_mut()
                 .for_each(|after| encode::forget_statistics(after, partition::PARAMETERS));
             let after = after.map(|after| self.edits.signed(after, partition::PARAMETERS));
-            changes.push((stored_name, Change { before, after }));
+            let (name, before) = old.map_or((key.1, None), |old| (old.name, Some(old.record)));
+            changes.push((name, Change { before, after }));
         }
         Ok(changes)
     }

@@ -70,25 +70,28 @@ pub fn table(old: Option<&Record>, new: &Table) -> Result<Record> {
     Ok(record)
 }
 
-/// A new partition starts from its table's record, `owner`.
+/// It starts from `base`, the partition that it was under this or another name, or else from its
+/// table's record, `owner`. The record that it `replaces` knows how its values are spelled.
 pub fn partition(
-    old: Option<(&Record, &Partition)>,
+    base: Option<(&Record, &Partition)>,
+    replaces: Option<&Record>,
     new: &Partition,
     table: &Table,
     owner: &Record,
 ) -> Record {
-    let (old, before) = old.unzip();
+    let (base, before) = base.unzip();
     let before = before.map_or_else(|| table.layout(), |before| Layout::clone(before));
-    let mut record = old.cloned().unwrap_or_else(|| {
+    let mut record = base.cloned().unwrap_or_else(|| {
         let mut record = Record::default();
-        let values = new.values.iter().map(|value| value.as_deref().unwrap_or(DEFAULT_PARTITION));
-        record.set(partition::VALUES, values.collect::<Value>());
         record
             .0
             .extend(owner.0.get(&table::CATALOG).map(|name| (partition::CATALOG, name.clone())));
         record.set(partition::DESCRIPTOR, owner.record(table::DESCRIPTOR).clone());
         record
     });
+    let values = replaces.map_or_else(|| new.values.clone(), decode::stored_values);
+    let values = values.iter().map(|value| value.as_deref().unwrap_or(DEFAULT_PARTITION));
+    record.set(partition::VALUES, values.collect::<Value>());
     if table.view().is_none() {
         let mut stored = record.record(partition::DESCRIPTOR).clone();
         set_layout(&mut stored, Some(&before), new, table);

@@ -18,6 +18,7 @@ use crate::error::{Code, Result};
 use crate::storage::{Location, in_parallel};
 use crate::types::Type;
 use crate::warehouse::catalog::{Definitions, NamedPartitions, Sieve, value_texts};
+use crate::warehouse::changes::PartitionKey;
 use crate::warehouse::names::{is_hidden, parse_partition_name};
 use crate::warehouse::snapshot::may_match;
 use crate::warehouse::table::TableKey;
@@ -44,11 +45,10 @@ pub struct Reader {
     outlying_partitions: Memo<(), Arc<Places>>,
     /// By table and filter.
     partition_names: Memo<(TableId, Vec<String>), Arc<Names>>,
+    /// By their names in the metastore.
     partitions: Mutex<HashMap<PartitionKey, Option<Arc<Partition>>>>,
 }
 
-/// A table, and a partition's name in the metastore.
-type PartitionKey = (TableId, String);
 /// Partitions' names in the metastore, each with its values as skep spells them.
 type Names = Vec<(String, PartitionValues)>;
 
