@@ -59,7 +59,7 @@ fn commit_everything(warehouse: &Arc<Warehouse>) -> skep::error::Result<()> {
             warehouse.staging(&a.location)?,
         );
         fs::write(staging.location().path().join("file"), "new\n")?;
-        editor.clear(&partition.location, Disposal::Trash)?;
+        editor.clear_partition(&a, &partition)?;
         editor.add_file(
             &partition.location,
             "000000_0".as_ref(),

@@ -9,7 +9,7 @@ use super::run::{Outcome, Run};
 use crate::error::Result;
 use crate::storage::{Entry, Location};
 use crate::types::raw_bytes;
-use crate::warehouse::{Disposal, Editor, is_state_directory};
+use crate::warehouse::{Disposal, Editor, Search, is_state_directory};
 use crate::{bail, error};
 
 impl Run<'_> {
@@ -137,7 +137,7 @@ impl Run<'_> {
                 let path = &entry.location;
                 self.service.boundary.check_target(path)?;
                 if path.is_symlink() || !entry.is_directory {
-                    retire_file(editor, entry, disposal);
+                    retire_file(editor, entry, disposal)?;
                 } else if recursive {
                     editor.remove_directory(path, disposal)?;
                 } else {
@@ -186,16 +186,16 @@ impl Run<'_> {
             }
             self.service.boundary.check_target(&target)?;
             if let Some(present) = present {
-                retire_file(editor, present, Disposal::Trash);
+                retire_file(editor, present, Disposal::Trash)?;
             }
             if is_move && source.is_directory {
                 let from = self.writable(editor, from.clone())?;
                 editor.move_directory(&from, &target, None)?;
                 continue;
             }
-            let staging = editor.warehouse().staging(&target.parent())?;
+            let staging = editor.warehouse().staging(&area_for(editor, &target.parent())?)?;
             if is_move {
-                retire_file(editor, source.clone(), Disposal::Purge);
+                retire_file(editor, source.clone(), Disposal::Purge)?;
                 editor.add_moved_file(&target.parent(), target.name(), &source.into(), &staging)?;
                 continue;
             }
@@ -216,8 +216,21 @@ impl Run<'_> {
     }
 }
 
-fn retire_file(editor: &mut Editor, file: Entry, disposal: Disposal) {
-    editor.retire(&file.location.parent(), [file.into()], disposal);
+fn retire_file(editor: &mut Editor, file: Entry, disposal: Disposal) -> Result<()> {
+    let directory = file.location.parent();
+    editor.retire(&directory, &area_for(editor, &directory)?, [file.into()], disposal);
+    Ok(())
+}
+
+/// Where staging and bins go for a directory that may be a partition's.
+fn area_for(editor: &Editor, directory: &Location) -> Result<Location> {
+    let may_be_partition =
+        directory.is_remote() && directory.name().as_encoded_bytes().contains(&b'=');
+    let claims =
+        if may_be_partition { editor.claims(directory, Search::Quick)? } else { Vec::new() };
+    let owner =
+        claims.iter().find(|claim| claim.partition.is_some() && claim.location == *directory);
+    Ok(owner.map_or(directory, |claim| claim.table.area_for(directory)).clone())
 }
 
 fn holds_only_trash(directory: &Location) -> Result<bool> {

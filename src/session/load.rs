@@ -24,7 +24,7 @@ impl Run<'_> {
         self.check_write(&table)?;
         let target = TableDestination {
             partition: spec_values(&environment, &table, &load.partition)?,
-            table,
+            ..TableDestination::whole(table)
         };
 
         let mut editor = Editor::new(&environment.snapshot);
@@ -56,7 +56,7 @@ impl Run<'_> {
             };
             if !load.local {
                 self.check_writer()?;
-                editor.retire(&directory, files.iter().cloned(), Disposal::Purge);
+                editor.retire(&directory, &directory, files.iter().cloned(), Disposal::Purge);
             }
             all.extend(files);
         }
@@ -88,7 +88,7 @@ impl Run<'_> {
         }
         let partition =
             self.open_partition(editor, table, values, load.overwrite.then_some(&layout))?;
-        let staging = editor.warehouse().staging(&partition.location)?;
+        let staging = editor.warehouse().staging(table.area_for(&partition.location))?;
         for file in files {
             self.check()?;
             let name = file.path.name();

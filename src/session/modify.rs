@@ -14,7 +14,7 @@ use crate::error;
 use crate::error::Result;
 use crate::plan::Audience;
 use crate::sql::ast::Modify;
-use crate::warehouse::{Disposal, Editor, Table, disposal_for};
+use crate::warehouse::{Editor, Table};
 
 impl Run<'_> {
     pub fn modify(&mut self, modify: &Modify) -> Result<Outcome> {
@@ -75,7 +75,7 @@ fn retire(editor: &mut Editor, table: &Table, touched: &BTreeSet<String>) -> Res
         files.retain(|file| touched.contains(&file.url()));
         if !files.is_empty() {
             editor.note_write(table, &partition.values);
-            editor.retire(&partition.location, files, disposal_for(table, Disposal::Trash));
+            editor.retire_from(table, partition, files);
         }
     }
     Ok(())

@@ -18,8 +18,8 @@ use crate::sql::ast::Insert;
 use crate::storage::Location;
 use crate::types::Column;
 use crate::warehouse::{
-    DEFAULT_PARTITION, Disposal, Editor, Layout, Partition, PartitionValues, Search, Snapshot,
-    Staging, Table, TableKind, disposal_for,
+    DEFAULT_PARTITION, Editor, Layout, Partition, PartitionValues, Search, Snapshot, Staging,
+    Table, TableKind,
 };
 use crate::{bail, error, plan};
 
@@ -41,6 +41,8 @@ pub(super) struct TableDestination {
     pub table: Arc<Table>,
     /// For each key its value, or `None` if the rows supply it.
     pub partition: Vec<Option<Option<String>>>,
+    /// Where new files wait.
+    pub area: Location,
 }
 
 /// A write whose files have a place to wait.
@@ -48,13 +50,19 @@ pub(super) struct Staged {
     destination: Destination,
     overwrite: bool,
     layout: Layout,
+    /// What `staging` was made for.
+    area: Location,
     staging: Arc<Staging>,
 }
 
 impl TableDestination {
     /// All partition keys come from the rows.
     pub fn whole(table: Arc<Table>) -> Self {
-        Self { partition: vec![None; table.partition_keys.len()], table }
+        Self {
+            partition: vec![None; table.partition_keys.len()],
+            area: table.location.clone(),
+            table,
+        }
     }
 
     pub fn static_values(&self) -> Option<PartitionValues> {
@@ -116,7 +124,8 @@ impl Run<'_> {
             let destination = match target {
                 Target::Table { table, partition, if_not_exists } => {
                     self.check_write(&table)?;
-                    let destination = TableDestination { table, partition };
+                    let destination =
+                        TableDestination { partition, ..TableDestination::whole(table) };
                     if let Some(values) = destination
                         .static_values()
                         .filter(|values| if_not_exists && !values.is_empty())
@@ -173,9 +182,9 @@ impl Run<'_> {
         }
         let mut added = Vec::new();
         for (write, directory, files) in placements {
-            let home = write.destination.home();
-            let is_beside = directory.starts_with(home)
-                || (home.is_remote() && directory.host() == home.host());
+            let area = &write.area;
+            let is_beside = directory.starts_with(area)
+                || (area.is_remote() && directory.host() == area.host());
             // A partition with a location of its own may be on another file system.
             let staging = if is_beside {
                 Arc::clone(&write.staging)
@@ -227,7 +236,8 @@ impl Run<'_> {
                     (path.to_string(), layout, BTreeMap::new(), Vec::new())
                 }
             };
-            let staging = snapshot.warehouse().staging(destination.home())?;
+            let area = destination.area(snapshot)?;
+            let staging = snapshot.warehouse().staging(&area)?;
             let Layout { columns, storage, bucketing } = layout.clone();
             let (directory, keep_empty) =
                 (staging.location().clone(), overwrite && dynamic_keys.is_empty());
@@ -244,7 +254,7 @@ impl Run<'_> {
                     keep_empty,
                 },
             ));
-            staged.push(Staged { destination, overwrite, layout, staging });
+            staged.push(Staged { destination, overwrite, layout, area, staging });
         }
         Ok((plan::write(branches)?, staged))
     }
@@ -291,7 +301,7 @@ impl Run<'_> {
     ) -> Result<Location> {
         match &write.destination {
             Destination::Directory { path, .. } => {
-                editor.clear(path, Disposal::Trash).map(|()| path.clone())
+                editor.clear_directory(path).map(|()| path.clone())
             }
             Destination::Table(TableDestination { table, .. }) => {
                 let partition = self.open_partition(
@@ -336,7 +346,7 @@ impl Run<'_> {
             );
         }
         if let Some(layout) = overwrite {
-            editor.clear(&partition.location, disposal_for(table, Disposal::Trash))?;
+            editor.clear_partition(table, &partition)?;
             if *partition.layout != *layout {
                 partition = Arc::new(Partition {
                     layout: Arc::new(layout.clone()),
@@ -360,11 +370,20 @@ impl Run<'_> {
 }
 
 impl Destination {
-    fn home(&self) -> &Location {
-        match self {
-            Self::Table(target) => &target.table.location,
-            Self::Directory { path, .. } => path,
-        }
+    /// Where new files wait. A remote partition that lies outside its table's directory may be
+    /// closed to those who can read that, or open to one who cannot write it.
+    fn area(&self, snapshot: &Snapshot) -> Result<Location> {
+        let target = match self {
+            Self::Table(target) => target,
+            Self::Directory { path, .. } => return Ok(path.clone()),
+        };
+        let values =
+            target.static_values().filter(|values| target.area.is_remote() && !values.is_empty());
+        let named =
+            values.map(|values| snapshot.partition(&target.table, &values)).transpose()?.flatten();
+        let remote =
+            named.as_ref().map(|partition| &partition.location).filter(|own| own.is_remote());
+        Ok(remote.map_or(&target.area, |own| target.table.area_for(own)).clone())
     }
 }
 

@@ -70,7 +70,7 @@ pub(super) struct Arrival {
 pub(super) struct Departure {
     pub file: DataFile,
     pub disposal: Disposal,
-    /// The directory that was emptied, which has room for a bin if `.skep/` is out of reach.
+    /// A directory above the file, in which a bin is made if `.skep/` is out of reach.
     pub area: Arc<Location>,
 }
 

@@ -13,7 +13,7 @@ use rusqlite::{Connection, params};
 
 use super::changes::{Arrival, Departure};
 use super::ledger::{execute, rows};
-use super::names::{above_partitions, copy_name};
+use super::names::copy_name;
 use super::unsynced::Unsynced;
 use super::{Changes, Disposal, Version, Warehouse, entries};
 use crate::error::{OnPath, Result};
@@ -128,7 +128,7 @@ impl Warehouse {
             // Other warehouses may have bins in the same directory.
             None => {
                 let prefix = if is_trash { bins::TRASH } else { bins::PURGED };
-                above_partitions(area).join(format!("{prefix}{label}-{}", self.lease.id))
+                area.join(format!("{prefix}{label}-{}", self.lease.id))
             }
         })
     }

@@ -51,7 +51,7 @@ pub use self::catalog::value_texts;
 use self::catalog::{Catalog, Moment};
 pub use self::changes::{Changes, Disposal};
 pub use self::claim::{Claim, Search};
-pub use self::edit::{Editor, disposal_for};
+pub use self::edit::Editor;
 use self::embedded::EmbeddedCatalog;
 pub use self::janitor::{Janitor, TrashPolicy};
 use self::lease::Lease;

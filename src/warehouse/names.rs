@@ -8,7 +8,7 @@ use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
 use crate::error::Result;
-use crate::storage::Location;
+
 use crate::types::{self, Column, Printer, Type};
 
 /// Stands for NULL and the empty string in a directory name.
@@ -63,13 +63,6 @@ fn escape(text: &str) -> String {
         }
     }
     escaped
-}
-
-/// The table's directory, if this is a partition's. What skep keeps beside remote data goes there,
-/// where it does not make a partition seem to exist.
-pub fn above_partitions(directory: &Location) -> Location {
-    let is_partition = |each: &Location| each.name().as_encoded_bytes().contains(&b'=');
-    directory.ancestors().find(|each| !is_partition(each)).unwrap_or_else(|| directory.clone())
 }
 
 /// Hadoop's readers skip these: `_SUCCESS`, `_temporary`, `.hive-staging` and the like.

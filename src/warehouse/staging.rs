@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering;
 use parking_lot::Mutex;
 
 use super::ledger::{execute, exists};
-use super::names::above_partitions;
+
 use super::{CommitLock, STATE_DIRECTORY, Warehouse};
 use crate::error::{OnPath, Result};
 use crate::storage::Location;
@@ -80,8 +80,8 @@ impl Warehouse {
         self.staging(&self.root.as_path().into())
     }
 
-    /// An empty directory from which files can be renamed into `target`. A remote one comes into
-    /// being with its first file.
+    /// An empty directory from which files can be renamed into `target`. A remote one lies in `target`,
+    /// and comes into being with its first file.
     pub fn staging(&self, target: &Location) -> Result<Arc<Staging>> {
         let (lease, number) = (&self.lease.id, self.staging_count.fetch_add(1, Ordering::Relaxed));
         let (location, note) = match target.local() {
@@ -97,8 +97,7 @@ impl Warehouse {
             }
             None => {
                 target.check_scheme()?;
-                let location = above_partitions(target)
-                    .join(format!("{STATE_DIRECTORY}-work-{lease}-{number}"));
+                let location = target.join(format!("{STATE_DIRECTORY}-work-{lease}-{number}"));
                 let notes = self.state.join(NOTES);
                 let note = notes.join(format!("{lease}.{number}"));
                 fs::create_dir_all(&notes)

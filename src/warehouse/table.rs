@@ -188,6 +188,16 @@ impl Table {
         Partition { values, location, layout: Arc::new(self.layout()) }
     }
 
+    /// Where staging and bins go for one of the table's directories. A remote one in a partition's
+    /// would keep that from being removed, and no directory outside the table's is skep's to write.
+    pub fn area_for<'a>(&'a self, directory: &'a Location) -> &'a Location {
+        if directory.is_remote() && directory.starts_with(&self.location) {
+            &self.location
+        } else {
+            directory
+        }
+    }
+
     pub fn layout(&self) -> Layout {
         Layout {
             columns: self.columns.clone(),

@@ -86,6 +86,7 @@ fn skep_joins_a_hadoop_site() {
 
     let (embedded, root) =
         (Site::new(None), format!("hdfs://127.0.0.1:{}/embedded", hdfs_relay.port));
+    store::staging_and_bins_stay_inside_their_location(&embedded, &root, &hdfs_relay);
     store::two_passes_read_the_input_twice_in_few_requests(&embedded, &root);
     store::a_commit_cut_short_at_any_request_is_undone(&embedded, &root, &hdfs_relay, RENAMES);
     store::readers_see_nothing_of_a_commit_under_way(&embedded, &root, &hdfs_relay, RENAMES, 6);

@@ -28,6 +28,29 @@ pub fn statements_do_what_they_do_on_disk(site: &Site, root: &str) {
     assert_eq!(run(site, &format!("{root}/statements")), expected);
 }
 
+/// skep may have no right to write above a location, and others may have the right to read there.
+pub fn staging_and_bins_stay_inside_their_location(site: &Site, root: &str, relay: &Relay) {
+    let top = format!("{root}/above");
+    write(site.sandbox.local.join("row"), "1\n");
+    let script = format!(
+        "CREATE DATABASE inside LOCATION '{top}/db=1'; USE inside;
+         CREATE TABLE a AS SELECT 1 AS n; DROP TABLE a;
+         CREATE TABLE t (n int) PARTITIONED BY (p int) LOCATION '{top}/t=1';
+         ALTER TABLE t ADD PARTITION (p = 2) LOCATION '{top}/p=2';
+         INSERT INTO t VALUES (1, 1), (2, 2); INSERT OVERWRITE TABLE t SELECT * FROM t;
+         LOAD DATA LOCAL INPATH 'row' INTO TABLE t PARTITION (p = 2); ALTER TABLE t CONCATENATE;
+         INSERT OVERWRITE DIRECTORY '{top}/out=1' SELECT 1; INSERT OVERWRITE DIRECTORY '{top}/out=1' SELECT 2;
+         dfs -put row {top}/out=1; dfs -rm {top}/out=1/row;
+         LOAD DATA INPATH '{top}/out=1' INTO TABLE t PARTITION (p = 1);
+         SELECT sum(n) FROM t; ALTER TABLE t DROP PARTITION (p = 1)"
+    );
+    let run = || assert_eq!(site.script(&script), "6\n");
+    assert_eq!(relay.count("above/.skep-", run), 0);
+    let outlying = "INSERT OVERWRITE TABLE inside.t PARTITION (p = 2) SELECT 3";
+    assert_eq!(relay.count("t=1/.skep-", || drop(site.script(outlying))), 0);
+    assert_eq!(site.script("MSCK REPAIR TABLE inside.t; SHOW PARTITIONS inside.t"), "p=2\n");
+}
+
 /// Makes table `big`, one file of about 40 MB, which is more than a query reads ahead.
 fn make_big(site: &Site, root: &str) {
     let rows = numbers(40_000);

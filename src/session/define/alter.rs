@@ -206,7 +206,7 @@ impl Define<'_, '_> {
         &mut self,
         from: &Location,
         to: &Location,
-        keep: Option<&Location>,
+        owner: Option<&Table>,
     ) -> Result<()> {
         if from == to {
             return Ok(());
@@ -214,7 +214,7 @@ impl Define<'_, '_> {
         if !self.editor.files_under(to)?.is_empty() {
             bail!(DuplicateFile, "the files cannot move to {}, which already has files", to);
         }
-        self.editor.move_directory(from, to, keep)
+        self.editor.move_directory(from, to, owner)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::session::load::{directory_table, scan_directory};
 use crate::session::write::{Destination, TableDestination, Write};
 use crate::sql::command::PartitionSpec;
 use crate::types::{Column, Type};
-use crate::warehouse::{Disposal, Layout, Partition, Table, disposal_for};
+use crate::warehouse::{Layout, Partition, Table};
 use crate::{bail, plan};
 
 impl Define<'_, '_> {
@@ -30,11 +30,9 @@ impl Define<'_, '_> {
             )?;
             let rows =
                 if layout.bucketing.is_some() { rows } else { plan::order_by(rows, Vec::new()) };
-            let target = TableDestination::whole(Arc::new(directory_table(
-                &like,
-                partition.location.clone(),
-                layout,
-            )));
+            let directory = Arc::new(directory_table(&like, partition.location.clone(), layout));
+            let area = table.area_for(&partition.location).clone();
+            let target = TableDestination { area, ..TableDestination::whole(directory) };
             self.run.write(
                 &mut self.editor,
                 vec![Write {
@@ -52,7 +50,7 @@ impl Define<'_, '_> {
                 );
             }
             self.editor.note_write(table, &partition.values);
-            self.editor.retire(&partition.location, files, disposal_for(table, Disposal::Trash));
+            self.editor.retire_from(table, &partition, files);
         }
         Ok(())
     }

@@ -290,7 +290,7 @@ impl Define<'_, '_> {
         let mut moved =
             Partition { layout: Arc::clone(&partition.layout), ..to.new_partition(values) };
         if with_files {
-            self.move_files(&partition.location, &moved.location, Some(&from.location))?;
+            self.move_files(&partition.location, &moved.location, Some(from))?;
         } else {
             moved.location.clone_from(&partition.location);
         }

@@ -19,9 +19,7 @@ use crate::sql::command::{CreateTable, PartitionSpec};
 use crate::sql::{Ident, Name};
 use crate::storage::Location;
 use crate::types::Column;
-use crate::warehouse::{
-    Database, Disposal, Properties, STATISTICS, Table, TableKind, disposal_for,
-};
+use crate::warehouse::{Database, Disposal, Properties, STATISTICS, Table, TableKind};
 use crate::{bail, error};
 
 impl Define<'_, '_> {
@@ -299,7 +297,7 @@ impl Define<'_, '_> {
         self.editor.rely_on(&table);
         for partition in self.existing_partitions(&table, spec)? {
             self.editor.note_write(&table, &partition.values);
-            self.editor.clear(&partition.location, disposal_for(&table, Disposal::Trash))?;
+            self.editor.clear_partition(&table, &partition)?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::storage::Location;
 use crate::warehouse::changes::{Arrival, Departure, Premise, under};
 use crate::warehouse::listing::Purpose;
 use crate::warehouse::names::copy_name;
-use crate::warehouse::{Claim, Disposal, Layout, Search, Staging, Table};
+use crate::warehouse::{Claim, Disposal, Layout, Partition, Search, Staging, Table};
 
 /// The name of a table that reads each of these locations.
 type Readers = BTreeMap<Location, String>;
@@ -76,8 +76,21 @@ impl Editor {
         });
     }
 
-    /// Retires the data files under a directory, which stays.
-    pub fn clear(&mut self, directory: &Location, disposal: Disposal) -> Result<()> {
+    /// Retires the data files of a partition, whose directory stays.
+    pub fn clear_partition(&mut self, table: &Table, partition: &Partition) -> Result<()> {
+        let files = self.files_to_clear(&partition.location)?;
+        self.retire_from(table, partition, files);
+        Ok(())
+    }
+
+    /// The same for a directory of query output.
+    pub fn clear_directory(&mut self, directory: &Location) -> Result<()> {
+        let files = self.files_to_clear(directory)?;
+        self.retire(directory, directory, files, Disposal::Trash);
+        Ok(())
+    }
+
+    fn files_to_clear(&mut self, directory: &Location) -> Result<Vec<DataFile>> {
         self.assume(Premise::NotOverwritten(directory.to_owned()));
         let files = self.list_one(directory, Purpose::Overwrite)?;
         if files.iter().any(|(path, _)| path.parent() != *directory) {
@@ -96,22 +109,23 @@ impl Editor {
             self.changes().emptied.insert(directory.to_owned(), directory.to_owned());
         }
         self.changes().new_directories.insert(directory.to_owned());
-        self.retire(directory, files.into_iter().map(|(_, file)| file), disposal);
-        Ok(())
+        Ok(files.into_iter().map(|(_, file)| file).collect())
     }
 
-    /// Retires files that this snapshot listed under `directory`.
+    /// Retires files that this snapshot listed in a partition.
+    pub fn retire_from(&mut self, table: &Table, partition: &Partition, files: Vec<DataFile>) {
+        let directory = &partition.location;
+        self.retire(
+            directory,
+            table.area_for(directory),
+            files,
+            disposal_for(table, Disposal::Trash),
+        );
+    }
+
+    /// Retires files that this snapshot listed under `directory`. `area` is that directory or one
+    /// above it, in which a bin may be made.
     pub fn retire(
-        &mut self,
-        directory: &Location,
-        files: impl IntoIterator<Item = DataFile>,
-        disposal: Disposal,
-    ) {
-        self.retire_to(directory, directory, files, disposal);
-    }
-
-    /// `area` is `directory` or one above it, in which a bin may be made.
-    fn retire_to(
         &mut self,
         directory: &Location,
         area: &Location,
@@ -142,23 +156,23 @@ impl Editor {
         }
     }
 
-    /// Moves every file under `from` to the same place under `to`. Directories left empty go, up
-    /// to `keep`.
+    /// Moves every file under `from` to the same place under `to`. If it is a partition of `owner`,
+    /// directories left empty go too, up to the table's.
     pub fn move_directory(
         &mut self,
         from: &Location,
         to: &Location,
-        keep: Option<&Location>,
+        owner: Option<&Table>,
     ) -> Result<()> {
         self.assume(Premise::Untouched(from.to_owned()));
         self.assume(Premise::Untouched(to.to_owned()));
         self.changes().moved.insert(from.to_owned());
         let staging = self.warehouse.staging(to)?;
         let files = self.list_one(from, Purpose::Remove)?;
-        // A partition may lie anywhere, and only what is above a whole table is known to be skep's to write.
-        let area = if keep.is_some() { from.clone() } else { area_of_removed(from) };
-        self.retire_to(from, &area, files.iter().map(|(_, file)| file.clone()), Disposal::Purge);
-        self.remove_if_empty(from, keep);
+        let area =
+            owner.map_or_else(|| area_of_removed(from), |table| table.area_for(from).clone());
+        self.retire(from, &area, files.iter().map(|(_, file)| file.clone()), Disposal::Purge);
+        self.remove_if_empty(from, owner.map(|table| &table.location));
         for (path, file) in files {
             let target =
                 path.strip_prefix(from).map_or_else(|| to.clone(), |inside| to.join(inside));
@@ -174,7 +188,7 @@ impl Editor {
     pub fn remove_directory(&mut self, directory: &Location, disposal: Disposal) -> Result<()> {
         self.assume(Premise::Untouched(directory.to_owned()));
         let files = self.list_one(directory, Purpose::Remove)?.into_iter().map(|(_, file)| file);
-        self.retire_to(directory, &area_of_removed(directory), files, disposal);
+        self.retire(directory, &area_of_removed(directory), files, disposal);
         self.remove_if_empty(directory, None);
         Ok(())
     }
@@ -215,7 +229,7 @@ impl Editor {
                 reader.is_none()
             });
             let files = files.into_iter().map(|(_, file)| file);
-            self.retire_to(directory, area, files, disposal_for(table, disposal));
+            self.retire(directory, area, files, disposal_for(table, disposal));
             self.remove_if_empty(directory, keep);
         }
         Ok(sharers)
@@ -238,6 +252,6 @@ fn area_of_removed(directory: &Location) -> Location {
 }
 
 /// A temporary table, and one with Hive's `auto.purge`, skips the trash.
-pub fn disposal_for(table: &Table, asked: Disposal) -> Disposal {
+fn disposal_for(table: &Table, asked: Disposal) -> Disposal {
     if table.temporary || table.flag("auto.purge") { Disposal::Purge } else { asked }
 }

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub use self::files::disposal_for;
 use super::changes::{PartitionEdit, Premise};
 use super::{Changes, Database, Disposal, Partition, Snapshot, Table, TableKind};
 use crate::error::Result;
@@ -221,8 +220,9 @@ impl Editor {
     ) -> Result<BTreeSet<String>> {
         partitions.iter().for_each(|partition| self.forget_partition(table, partition));
         let owned = partitions.iter().filter(|_| table.kind == TableKind::Managed);
-        let directories: Vec<_> =
-            owned.map(|partition| (&partition.location, &partition.location)).collect();
+        let directories: Vec<_> = owned
+            .map(|partition| (&partition.location, table.area_for(&partition.location)))
+            .collect();
         self.vacate(table, &directories, Some(&table.location), disposal)
     }
 
