@@ -19,6 +19,7 @@ use crate::cluster::{Cluster, Member};
 use crate::error::Result;
 use crate::exec::Tracker;
 use crate::settings::Settings;
+use crate::storage::limit_read_ahead;
 
 /// DataFusion's sort opens every spill file at once unless it is given a limit.
 const SPILL_MERGE_FAN_IN: usize = 16;
@@ -54,6 +55,7 @@ impl Engine {
             .with_mode(DiskManagerMode::Directories(vec![spill_directory]))
             .with_max_temp_directory_size(u64::MAX)
             .with_max_spill_merge_fan_in(SPILL_MERGE_FAN_IN);
+        limit_read_ahead(memory_limit);
         let pool = Arc::new(FairSpillPool::new(memory_limit));
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(pool)

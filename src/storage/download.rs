@@ -1,4 +1,5 @@
 //! Positioned reads of a remote file, served from a few large requests that run ahead of them.
+//! When the allowance for those is used up, each read is a request of its own.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,12 +11,13 @@ use bytes::Bytes;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::allowance::{self, Share};
 use super::store::{TRAFFIC, Task, store_of};
 use super::{Location, bins};
 use crate::error::Result;
 use crate::{bail, error};
 
-/// The most that one request asks for.
+/// The most that one request asks for, unless the allowance would hold fewer than [`PIECES_AHEAD`].
 const PIECE_BYTES: u64 = 8 << 20;
 /// A gap shorter than this costs less to read than another request does.
 const MAX_GAP_BYTES: u64 = 512 << 10;
@@ -63,11 +65,18 @@ struct Piece {
     range: Range<u64>,
     fetch: Option<Task<Option<Bytes>>>,
     bytes: Option<Bytes>,
+    share: Option<Share>,
 }
 
 impl Piece {
     fn new(range: Range<u64>) -> Self {
-        Self { range, fetch: None, bytes: None }
+        Self { range, fetch: None, bytes: None, share: None }
+    }
+
+    /// Whether it has, or now gets, room in the allowance.
+    fn find_room(&mut self) -> bool {
+        self.share = self.share.take().or_else(|| Share::take(self.range.end - self.range.start));
+        self.share.is_some()
     }
 
     fn start(&mut self, source: &(Location, String)) -> Result<()> {
@@ -110,10 +119,11 @@ impl Download {
                 _ => runs.push(range),
             }
         }
+        let most = (allowance::total() / PIECES_AHEAD as u64).clamp(STRAY_BYTES, PIECE_BYTES);
         let cut = |run: Range<u64>| {
             let length = run.end - run.start;
             // Even pieces, so that a run just over the limit leaves no tiny request.
-            let step = length.div_ceil(length.div_ceil(PIECE_BYTES));
+            let step = length.div_ceil(length.div_ceil(most));
             let starts = run.clone().step_by(step as usize);
             starts.map(move |start| Piece::new(start..run.end.min(start + step)))
         };
@@ -140,26 +150,31 @@ impl Download {
     fn bytes_at(&self, state: &mut State, wanted: Range<u64>) -> Result<Bytes> {
         let State { source, pieces, access, strays } = state;
         let holds = |piece: &Piece| piece.range.contains(&wanted.start);
-        let piece = if let Some(mut at) = pieces.iter().position(holds) {
+        let mut expected = pieces.iter().position(holds);
+        if let Some(at) = &mut expected {
             if *access == Access::InOrder {
-                pieces.drain(..std::mem::take(&mut at));
+                pieces.drain(..std::mem::take(at));
             }
             let mut ahead = 0;
-            for piece in pieces.iter_mut().skip(at).take(1 + PIECES_AHEAD) {
-                if ahead <= BYTES_AHEAD || *access == Access::AnyOrder {
-                    piece.start(source)?;
+            for piece in pieces.iter_mut().skip(*at).take(1 + PIECES_AHEAD) {
+                if (ahead > BYTES_AHEAD && *access == Access::InOrder) || !piece.find_room() {
+                    break;
                 }
+                piece.start(source)?;
                 ahead += piece.range.end - piece.range.start;
             }
+        }
+        let piece = if let Some(at) = expected.filter(|&at| pieces[at].share.is_some()) {
             &mut pieces[at]
         } else if let Some(at) = strays.iter().position(holds) {
             &mut strays[at]
+        } else if wanted.end - wanted.start >= STRAY_BYTES {
+            &mut Piece::new(wanted.start..wanted.end.min(wanted.start + PIECE_BYTES))
         } else {
-            let end = wanted.end.clamp(wanted.start + STRAY_BYTES, wanted.start + PIECE_BYTES);
             // A footer is read from its end backwards.
             let start = wanted.start.min(self.size.saturating_sub(STRAY_BYTES));
             strays.truncate(STRAYS_KEPT - 1);
-            strays.push_front(Piece::new(start..end.min(self.size)));
+            strays.push_front(Piece::new(start..self.size.min(start + STRAY_BYTES)));
             &mut strays[0]
         };
         let skipped = (wanted.start - piece.range.start) as usize;

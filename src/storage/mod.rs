@@ -3,6 +3,7 @@
 //! Everything here blocks. A remote store takes its addresses and credentials from the process's
 //! environment, so any process can open a [`Location`] with no catalog at hand.
 
+mod allowance;
 mod aws;
 pub mod bins;
 mod download;
@@ -14,6 +15,7 @@ mod s3;
 mod store;
 mod upload;
 
+pub use self::allowance::limit_read_ahead;
 pub use self::download::{Access, Download};
 pub use self::files::{Entry, local_identity};
 pub use self::hadoop::default_name_node;

@@ -17,6 +17,7 @@ fn tables_live_on_s3() {
     store::statements_do_what_they_do_on_disk(&site, ROOT);
     store::a_running_query_keeps_its_files(&site, ROOT);
     store::two_passes_read_the_input_twice_in_few_requests(&site, ROOT);
+    store::read_ahead_keeps_to_an_eighth_of_the_memory_limit(&site, ROOT);
     store::a_commit_cut_short_at_any_request_is_undone(&site, ROOT, &relay, MOVES);
     store::readers_see_nothing_of_a_commit_under_way(
         &site,

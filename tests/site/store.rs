@@ -1,6 +1,6 @@
 //! What must hold of any remote store, whichever catalog is in use. `root` is a URL on the store.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::Duration;
@@ -83,19 +83,41 @@ pub fn two_passes_read_the_input_twice_in_few_requests(site: &Site, root: &str) 
     let port = server.logged_port("metrics at http://127.0.0.1:");
     let first_rows = "SELECT count(*), sum(length(padding)) FROM (SELECT *, row_number() OVER (PARTITION BY n DIV 3 ORDER BY n) AS r FROM large.big) t WHERE r = 1";
     assert_eq!(server.connect().run(first_rows), ["13334 13334000"]);
-    let metric = |name: &str| {
-        let url = format!("http://127.0.0.1:{port}/metrics");
-        let page = std::process::Command::new("curl")
-            .args(["-s", "--noproxy", "*", &url])
-            .output()
-            .unwrap();
-        let page = String::from_utf8(page.stdout).unwrap();
-        page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok()).unwrap()
-    };
     let size = 40_000.0 * 1002.0 + 188_890.0;
-    let passes = metric("skep_storage_read_bytes_total") / size;
+    let passes = metric(port, "skep_storage_read_bytes_total") / size;
     assert!((1.0..2.01).contains(&passes), "{passes}");
-    assert!(metric("skep_storage_requests_total") <= 30.0);
+    assert!(metric(port, "skep_storage_requests_total") <= 30.0);
+}
+
+/// Idle cursors use up the allowance, and a query that finds none left still reads every byte.
+pub fn read_ahead_keeps_to_an_eighth_of_the_memory_limit(site: &Site, root: &str) {
+    make_big(site, root);
+    site.script("DROP TABLE IF EXISTS large.hashes; CREATE TABLE large.hashes STORED AS PARQUET AS SELECT n, sha2(n, 512) AS s FROM large.big");
+    let mut server = site.serve(&[
+        "--metrics-listen",
+        "127.0.0.1:0",
+        "--threads",
+        "1",
+        "--memory-limit",
+        "64MB",
+    ]);
+    let port = server.logged_port("metrics at http://127.0.0.1:");
+    let cursors = [server.connect(), server.connect()];
+    for cursor in &cursors {
+        cursor.run(&OPEN_CURSOR.replace("1000000", "100000000"));
+    }
+    let sum = "SELECT sum(hash(s)) FROM large.hashes";
+    assert_eq!(server.connect().run(sum), [site.script(sum).trim()]);
+    let megabytes = metric(port, "skep_storage_read_bytes_total") / 1e6;
+    assert!(megabytes < 30.0, "{megabytes}");
+    assert_eq!(cursors[1].run("FETCH ALL FROM c").len(), 39_999);
+}
+
+fn metric(port: u16, name: &str) -> f64 {
+    let url = format!("http://127.0.0.1:{port}/metrics");
+    let page = Command::new("curl").args(["-s", "--noproxy", "*", &url]).output().unwrap();
+    let page = String::from_utf8(page.stdout).unwrap();
+    page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
 }
 
 /// The commit overwrites two partitions, adds one, renames a table and drops another.
