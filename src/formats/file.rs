@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::error::{OnPath, Result};
-use crate::storage::{Access, Download, Entry, Location, local_identity};
+use crate::storage::{Access, Download, Entry, Location, Sequential, local_identity};
 use crate::{bail, error};
 
 /// One listed file. An overwrite reuses names, so the file is known by its identity, and
@@ -134,24 +134,7 @@ impl OpenFile {
 
     /// Reads on from `offset` to the end of the file.
     pub fn reader(&self, offset: u64) -> impl io::Read + Send + use<> {
-        Sequential { file: self.clone(), offset }
-    }
-}
-
-struct Sequential {
-    file: OpenFile,
-    offset: u64,
-}
-
-impl io::Read for Sequential {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = (buffer.len() as u64).min(self.file.size.saturating_sub(self.offset)) as usize;
-        if length > 0 {
-            self.file
-                .read_exact_at(&mut buffer[..length], self.offset)
-                .map_err(io::Error::other)?;
-            self.offset += length as u64;
-        }
-        Ok(length)
+        let file = self.clone();
+        Sequential::new(offset..self.size, move |buffer, offset| file.read_exact_at(buffer, offset))
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::allowance::{self, Share};
 use super::store::{TRAFFIC, Task, store_of};
-use super::{Location, bins};
+use super::{Location, Sequential, bins};
 use crate::error::Result;
 use crate::{bail, error};
 
@@ -203,22 +203,8 @@ impl Download {
     }
 
     /// Reads the whole file.
-    pub fn reader(self: Arc<Self>) -> impl io::Read + Send {
+    pub fn reader(self) -> impl io::Read + Send {
         self.expect(std::iter::once(0..self.size), Access::InOrder);
-        Sequential { file: self, offset: 0 }
-    }
-}
-
-struct Sequential {
-    file: Arc<Download>,
-    offset: u64,
-}
-
-impl io::Read for Sequential {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = (buffer.len() as u64).min(self.file.size.saturating_sub(self.offset)) as usize;
-        self.file.read_exact_at(&mut buffer[..length], self.offset).map_err(io::Error::other)?;
-        self.offset += length as u64;
-        Ok(length)
+        Sequential::new(0..self.size, move |buffer, offset| self.read_exact_at(buffer, offset))
     }
 }

@@ -185,7 +185,7 @@ impl Location {
     pub fn reader(&self) -> Result<Box<dyn Read + Send>> {
         Ok(match self.local() {
             Some(path) => Box::new(fs::File::open(path).on_path("open", path)?),
-            None => Box::new(Arc::new(self.existing()?.download()).reader()),
+            None => Box::new(self.existing()?.download().reader()),
         })
     }
 

@@ -12,6 +12,7 @@ mod hadoop;
 mod hdfs;
 mod location;
 mod s3;
+mod sequential;
 mod store;
 mod upload;
 
@@ -20,5 +21,6 @@ pub use self::download::{Access, Download};
 pub use self::files::{Entry, local_identity};
 pub use self::hadoop::default_name_node;
 pub use self::location::{Location, spells_credentials};
+pub use self::sequential::Sequential;
 pub use self::store::{Backoff, TIMEOUT, TRAFFIC, in_parallel};
 pub use self::upload::Upload;
