@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Session;
 use crate::error::{OnPath, Result};
-use crate::storage::{Location, default_name_node};
+use crate::storage::{Location, site_name_node};
 use crate::warehouse::names::is_hidden;
 use crate::warehouse::{Claim, DEFAULT_DATABASE, Database, Search, Snapshot, without_links};
 use crate::{bail, error};
@@ -19,10 +19,7 @@ impl Session {
             return Ok(plain);
         }
         let default = snapshot.database(DEFAULT_DATABASE)?;
-        let host = default.as_ref().and_then(|default| default.location.host());
-        let of_tables =
-            host.filter(|host| host.protocol() == "hdfs").map(|host| host.authority.clone());
-        match default_name_node().ok().or(of_tables) {
+        match site_name_node(default.as_ref().map(|default| &default.location)) {
             None => Ok(plain),
             Some(authority) if written.starts_with('/') => {
                 Location::parse(&format!("hdfs://{authority}{written}"))

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs, io};
 
+use super::Location;
 use crate::error;
 use crate::error::{OnPath, Result};
 
@@ -21,6 +22,12 @@ pub fn default_name_node() -> Result<String> {
         error!(InvalidParameterValue, "hdfs:/// names no host, and fs.defaultFS is not on HDFS")
             .hint("Write hdfs://HOST:PORT/, or set HADOOP_CONF_DIR to the folder of core-site.xml.")
     })
+}
+
+/// Where a Hadoop site has the paths that name no store, given the location of its `default` database.
+pub fn site_name_node(default: Option<&Location>) -> Option<String> {
+    let host = default.and_then(Location::host).filter(|host| host.protocol() == "hdfs");
+    default_name_node().ok().or(host.map(|host| host.authority.clone()))
 }
 
 fn read() -> Result<HashMap<String, String>> {

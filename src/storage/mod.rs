@@ -19,7 +19,7 @@ mod upload;
 pub use self::allowance::limit_read_ahead;
 pub use self::download::{Access, Download};
 pub use self::files::{Entry, local_identity};
-pub use self::hadoop::default_name_node;
+pub use self::hadoop::site_name_node;
 pub use self::location::{Location, spells_credentials};
 pub use self::sequential::Sequential;
 pub use self::store::{Backoff, TIMEOUT, TRAFFIC, in_parallel};

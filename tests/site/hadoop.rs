@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::services::{Relay, Service};
 use super::{Site, neighbours, store};
-use crate::support::{PASSWORD, Server, numbers, stdout, write};
+use crate::support::{PASSWORD, Server, files, numbers, stdout, write};
 use crate::users::add_user;
 
 const RENAMES: &[&str] = &["rename2"];
@@ -69,6 +69,7 @@ fn skep_joins_a_hadoop_site() {
     hive_and_skep_share_tables(&hadoop, metastore_relay);
     what_hive_wrote_keeps_its_meaning(&hadoop);
     a_moved_partition_keeps_its_record(&hadoop);
+    a_stored_path_with_no_scheme_is_on_hdfs(&hadoop);
     store::statements_do_what_they_do_on_disk(site, root);
     store::a_running_query_keeps_its_files(site, root);
     store::a_commit_cut_short_at_any_request_is_undone(site, root, metastore_relay, EDITS);
@@ -329,6 +330,23 @@ fn what_hive_wrote_keeps_its_meaning(hadoop: &Hadoop) {
         ["numRows=1", "type:struct<camelCase:int>"].iter().all(|sign| described.contains(sign)),
         "{described}"
     );
+}
+
+fn a_stored_path_with_no_scheme_is_on_hdfs(hadoop: &Hadoop) {
+    let site = &hadoop.site;
+    let path = site.sandbox.local.join("bare");
+    write(path.join("rows"), "local\n");
+    hadoop.hive(&format!(
+        "CREATE TABLE bare (s string) PARTITIONED BY (p int); ALTER TABLE bare ADD PARTITION (p = 1); \
+         ALTER TABLE bare PARTITION (p = 1) SET LOCATION '{}'",
+        path.display()
+    ));
+    let script = format!(
+        "INSERT OVERWRITE DIRECTORY '{}' SELECT 'remote'; SELECT s FROM bare; DROP TABLE bare PURGE",
+        path.display()
+    );
+    assert_eq!(site.script(&script), "remote\n");
+    assert_eq!(files(path), ["rows"]);
 }
 
 /// An ALTER by Hive gives a partition the parameter `last_modified_by`, and skep reads no case in a type.

@@ -2,7 +2,7 @@
 //! end in `_req` and read tables, and Hive 4 lacks the calls that those replaced.
 
 use super::connection::Pool;
-use super::fields::{database, partition, table};
+use super::fields::{database, descriptor, partition, table};
 use super::value::{Record, Value};
 use crate::error::{Code, Error, Result};
 use crate::warehouse::changes::conflict;
@@ -29,15 +29,19 @@ enum Thrown {
 use Thrown::{Exists, Invalid, Meta, Missing};
 
 #[derive(Debug)]
-pub struct Client(Pool);
+pub struct Client {
+    pool: Pool,
+    /// Where a location lies that names no store. Hive keeps such a one as `SET LOCATION` gave it.
+    pub name_node: Option<String>,
+}
 
 impl Client {
     pub fn new(address: &str) -> Result<Self> {
-        Pool::new(address).map(Self)
+        Ok(Self { pool: Pool::new(address)?, name_node: None })
     }
 
     pub fn address(&self) -> &str {
-        &self.0.address
+        &self.pool.address
     }
 
     /// `throws` are the call's exceptions, in the order of their field numbers.
@@ -47,7 +51,8 @@ impl Client {
         arguments: [Value; N],
         throws: &[Thrown],
     ) -> Result<Value> {
-        let mut reply = self.0.call(method, &Record::of(arguments), method.starts_with("get_"))?;
+        let mut reply =
+            self.pool.call(method, &Record::of(arguments), method.starts_with("get_"))?;
         let (field, value) = match reply.0.pop_first() {
             Some((0, result)) => return Ok(result),
             Some(thrown) => thrown,
@@ -73,13 +78,47 @@ impl Client {
         Err(Error::new(code, format!("the metastore refused {method}: {message}")))
     }
 
+    /// Puts the name node into the location in `field`, if that lacks it.
+    fn qualified(&self, mut record: Record, field: i16) -> Record {
+        let written = record.text(field);
+        let path =
+            written.strip_prefix("hdfs://").or(written.strip_prefix("hdfs:")).unwrap_or(written);
+        if let Some(name_node) = self.name_node.as_ref().filter(|_| path.starts_with('/')) {
+            record.set(field, &format!("hdfs://{name_node}{path}"));
+        }
+        record
+    }
+
+    /// The same for a table or a partition, whose storage descriptor is in `field`.
+    fn with_qualified(&self, mut record: Record, field: i16) -> Record {
+        if let Some(Value::Record(stored)) = record.0.remove(&field) {
+            record.set(field, self.qualified(stored, descriptor::LOCATION));
+        }
+        record
+    }
+
+    /// Fetches tables or partitions, whose storage descriptors are in `field`.
+    fn in_pages(
+        &self,
+        names: &[String],
+        field: i16,
+        fetch: impl Fn(Value) -> Result<Value>,
+    ) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        for page in names.chunks(PAGE) {
+            let found = fetch(page.iter().collect())?.into_records();
+            records.extend(found.map(|record| self.with_qualified(record, field)));
+        }
+        Ok(records)
+    }
+
     pub fn database_names(&self) -> Result<Vec<String>> {
         Ok(self.call("get_all_databases", [], &[Meta])?.texts())
     }
 
     pub fn database(&self, name: &str) -> Result<Option<Record>> {
         let found = if_found(self.call("get_database", [name.into()], &[Missing, Meta]))?;
-        Ok(found.map(|found| found.record().clone()))
+        Ok(found.map(|found| self.qualified(found.record().clone(), database::LOCATION)))
     }
 
     pub fn create_database(&self, new: &Record) -> Result<()> {
@@ -103,18 +142,20 @@ impl Client {
 
     pub fn table(&self, (database, name): &TableKey) -> Result<Option<Record>> {
         let request = Record::of([database.into(), name.into(), capabilities()]);
-        if_found(match self.call("get_table_req", [request.into()], &[Meta, Missing]) {
-            Err(error) if error.code() == Code::FeatureNotSupported => {
-                let found =
-                    self.call("get_table", [database.into(), name.into()], &[Meta, Missing]);
-                found.map(|found| found.record().clone())
-            }
-            reply => reply.map(|reply| reply.record().record(1).clone()),
-        })
+        let found =
+            if_found(match self.call("get_table_req", [request.into()], &[Meta, Missing]) {
+                Err(error) if error.code() == Code::FeatureNotSupported => {
+                    let found =
+                        self.call("get_table", [database.into(), name.into()], &[Meta, Missing]);
+                    found.map(|found| found.record().clone())
+                }
+                reply => reply.map(|reply| reply.record().record(1).clone()),
+            })?;
+        Ok(found.map(|found| self.with_qualified(found, table::DESCRIPTOR)))
     }
 
     pub fn tables(&self, database: &str, names: &[String]) -> Result<Vec<Record>> {
-        in_pages(names, |names| {
+        self.in_pages(names, table::DESCRIPTOR, |names| {
             let request = Record::of([database.into(), names.clone(), capabilities()]);
             match self.call(
                 "get_table_objects_by_name_req",
@@ -169,7 +210,7 @@ impl Client {
     }
 
     pub fn partitions(&self, (database, name): &TableKey, names: &[String]) -> Result<Vec<Record>> {
-        in_pages(names, |names| {
+        self.in_pages(names, partition::DESCRIPTOR, |names| {
             self.call(
                 "get_partitions_by_names",
                 [database.into(), name.into(), names],
@@ -213,14 +254,6 @@ pub fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
 
 fn capabilities() -> Value {
     Record::of([Value::List(vec![INSERT_ONLY_TABLES])]).into()
-}
-
-fn in_pages(names: &[String], fetch: impl Fn(Value) -> Result<Value>) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
-    for page in names.chunks(PAGE) {
-        records.extend(fetch(page.iter().collect())?.list().iter().map(Value::record).cloned());
-    }
-    Ok(records)
 }
 
 /// The table may have been renamed since the partitions were read.

@@ -26,6 +26,7 @@ use super::ledger::{Ledger, execute, exists, from_json, rows};
 use super::table::TableKey;
 use super::{Changes, Checkpoint, CommitLock, DEFAULT_DATABASE, Table, TableId, Version};
 use crate::error::Result;
+use crate::storage::site_name_node;
 use crate::types::HashVersion;
 use crate::{bail, error};
 
@@ -41,8 +42,10 @@ pub struct MetastoreCatalog {
 impl MetastoreCatalog {
     /// Fails if the metastore does not answer.
     pub fn open(address: &str, ledger: Arc<Ledger>, state: &Path) -> Result<Self> {
-        let client = Client::new(address)?;
+        let mut client = Client::new(address)?;
         let default = client.database(DEFAULT_DATABASE)?;
+        let home = default.as_ref().and_then(|default| decode::database(default).ok());
+        client.name_node = site_name_node(home.as_ref().map(|home| &home.location));
         let is_hive_2 =
             default.is_some_and(|default| default.text(fields::database::CATALOG).is_empty());
         if !exists(&ledger.reader(), "SELECT 1 FROM sqlite_schema WHERE name = 'edits'", [])? {

@@ -122,6 +122,14 @@ impl Value {
         if let Self::List(items) = self { items } else { &[] }
     }
 
+    /// The records in a list.
+    pub fn into_records(self) -> impl Iterator<Item = Record> {
+        let items = if let Self::List(items) = self { items } else { Vec::new() };
+        items
+            .into_iter()
+            .filter_map(|item| if let Self::Record(record) = item { Some(record) } else { None })
+    }
+
     pub fn texts(&self) -> Vec<String> {
         self.list().iter().map(|item| item.text().to_owned()).collect()
     }
