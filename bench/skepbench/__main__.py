@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import cluster, columnar, formats, functions, funnel, scaling, storage, tpch, wire
+from . import cluster, columnar, formats, functions, funnel, metastore, scaling, storage, tpch, wire
 from .harness import Bench, Suite, report
 
 SUITES: dict[str, Suite] = {
@@ -24,6 +24,7 @@ SUITES: dict[str, Suite] = {
     "growth": scaling.growth,
     "cluster": cluster.suite,
     "storage": storage.suite,
+    "metastore": metastore.suite,
     "wire": wire.suite,
 }
 
