@@ -94,7 +94,7 @@ struct Source<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Origin {
     Source(usize),
-    /// A partition key or a virtual column of that source. Hive takes either for a filter.
+    /// A partition key or a virtual column of that source. A condition on either can prune files.
     Key(usize),
 }
 
