@@ -1,6 +1,5 @@
 //! CAST, which is Hive's, and `::`, which is PostgreSQL's.
 
-use arrow::array::new_empty_array;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
@@ -9,7 +8,7 @@ use crate::error::{Code, Result};
 use crate::functions::require;
 use crate::sql::WIDE_DECIMAL;
 use crate::sql::ast::{self, CastTarget};
-use crate::types::{Type, Typed, is_implicit, nested};
+use crate::types::{Type, Typed, is_implicit};
 use crate::{error, functions};
 
 const TRUE_WORDS: &[&str] = &["t", "true", "y", "yes", "on", "1"];
@@ -158,10 +157,7 @@ impl Binder<'_> {
         let items: Vec<_> = items.into_iter().map(item).try_collect()?;
         let ty = Type::array(element.clone());
         if items.is_empty() {
-            return Typed::literal(
-                nested::list(&ty, [0], new_empty_array(&element.storage()), None)?,
-                ty,
-            );
+            return Typed::empty_array(ty);
         }
         self.convert(self.function("array", items)?, &ty)
     }

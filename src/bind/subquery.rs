@@ -108,8 +108,7 @@ impl Binder<'_> {
         let call = call_expr(&collect, None).alias(&elements.name);
         let plan = aggregate(relation.plan, Vec::new(), vec![call])?;
         let array = self.projection(plan, vec![(column.name, collect.result(read(&elements))?)])?;
-        let (array, none) =
-            (self.single_value(array)?, self.postgres_cast(literal::string("{}"), &ty)?);
+        let (array, none) = (self.single_value(array)?, Typed::empty_array(ty)?);
         self.function("coalesce", vec![array, none])
     }
 

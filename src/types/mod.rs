@@ -267,6 +267,11 @@ impl Typed {
     pub fn literal(array: ArrayRef, ty: Type) -> Result<Self> {
         Ok(Self::new(lit(ScalarValue::try_from_array(&array, 0)?), ty))
     }
+
+    /// The value of the array type `ty` that has no elements.
+    pub fn empty_array(ty: Type) -> Result<Self> {
+        Ok(Self::new(lit(ScalarValue::new_default(&ty.storage())?), ty))
+    }
 }
 
 pub fn storage_fields(columns: &[Column]) -> Fields {

@@ -221,7 +221,7 @@ fn map_side(call: Call, side: &str) -> Result<Typed> {
     };
     let values = field(Typed::new(call.args.remove(0).expr, entries), side)?;
     // `GenericUDFMapKeys` gives an empty array for a NULL map.
-    let none = super::conversion::cast(call.apply("array", [])?, &values.ty, call.context)?;
+    let none = Typed::empty_array(values.ty.clone())?;
     call.apply("coalesce", [values, none])
 }
 
