@@ -77,6 +77,18 @@ fn a_drop_leaves_the_files_that_another_table_covers() {
 }
 
 #[test]
+fn a_new_table_does_not_take_the_directory_that_a_renamed_one_kept() {
+    let sandbox = Sandbox::new();
+    sandbox.script(
+        "CREATE TABLE t AS SELECT 1 AS n; CREATE EXTERNAL TABLE reader (n INT) LOCATION '../warehouse/t';
+         ALTER TABLE t RENAME TO old",
+    );
+    let error = sandbox.failing_script("CREATE TABLE t (n INT); INSERT OVERWRITE TABLE t SELECT 2");
+    assert!(error.contains("holds the data of table default.old"), "{error}");
+    assert_eq!(sandbox.script("SELECT n FROM old"), "1\n");
+}
+
+#[test]
 fn a_copy_of_the_directory_is_a_warehouse_of_its_own() {
     let (original, copy) = (Sandbox::new(), Sandbox::new());
     original.script(

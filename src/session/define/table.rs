@@ -19,7 +19,9 @@ use crate::sql::command::{CreateTable, PartitionSpec};
 use crate::sql::{Ident, Name};
 use crate::storage::Location;
 use crate::types::Column;
-use crate::warehouse::{Database, Disposal, Properties, STATISTICS, Table, TableKind};
+use crate::warehouse::{
+    Claim, Database, Disposal, Properties, STATISTICS, Search, Table, TableKind,
+};
 use crate::{bail, error};
 
 impl Define<'_, '_> {
@@ -76,6 +78,9 @@ impl Define<'_, '_> {
             None if create.temporary => Location::default(),
             None => self.run.default_location(&self.editor, &database, &table.name)?,
         };
+        if create.location.is_none() && !create.temporary && table.kind == TableKind::Managed {
+            self.refuse_owned(&table.location)?;
+        }
         let table = self.editor.create_table(table)?;
         if table.kind == TableKind::Managed {
             self.run.check_write(&table)?;
@@ -83,6 +88,27 @@ impl Define<'_, '_> {
         match query {
             Some(query) => self.fill(table, query).map(|count| format!("SELECT {count}")),
             None => Ok("CREATE TABLE".to_owned()),
+        }
+    }
+
+    /// A renamed table may have kept its directory, where a new table of the old name would overwrite it.
+    fn refuse_owned(&self, directory: &Location) -> Result<()> {
+        if directory.check_scheme().is_err() || directory.status()?.is_none() {
+            return Ok(());
+        }
+        let owns = |claim: &&Claim| {
+            claim.table.kind == TableKind::Managed
+                && !claim.is_alias
+                && claim.location.starts_with(directory)
+        };
+        match self.editor.claims(directory, Search::UnlessEmpty)?.iter().find(owns) {
+            Some(Claim { table, .. }) => Err(error!(
+                DuplicateFile,
+                "the new table would lie in {directory}, which holds the data of table {}",
+                table.qualified_name()
+            )
+            .hint("Give it a LOCATION.")),
+            None => Ok(()),
         }
     }
 
