@@ -120,6 +120,7 @@ fn tables_keep_out_of_each_others_way() {
     a_link_hides_no_table(&hadoop);
     the_metastore_moves_no_files_of_a_renamed_table(&hadoop);
     only_a_removal_reads_other_tables_partitions(&hadoop);
+    a_database_with_a_function_keeps_its_tables(&hadoop);
 }
 
 fn tables_that_skep_cannot_read_keep_their_files(hadoop: &Hadoop) {
@@ -196,6 +197,15 @@ fn only_a_removal_reads_other_tables_partitions(Hadoop { site, relay, .. }: &Had
         CREATE DATABASE d; CREATE TABLE d.a AS SELECT 1 AS n; CREATE TABLE d.b AS SELECT 1 AS n";
     assert_eq!(fetches(harmless), 0);
     assert_eq!(fetches("DROP DATABASE d CASCADE"), 1);
+}
+
+fn a_database_with_a_function_keeps_its_tables(hadoop: &Hadoop) {
+    hadoop.hive(
+        "CREATE DATABASE udfs; CREATE TABLE udfs.t (n int); \
+         CREATE FUNCTION udfs.f AS 'org.apache.hadoop.hive.ql.udf.UDFAscii'",
+    );
+    let refused = || drop(hadoop.site.fails("DROP DATABASE udfs CASCADE", &["function"]));
+    assert_eq!(hadoop.relay.count("drop_table", refused), 0);
 }
 
 fn hive_and_skep_share_tables(hadoop: &Hadoop, relay: &Relay) {

@@ -136,6 +136,10 @@ impl Client {
             .map(drop)
     }
 
+    pub fn function_names(&self, database: &str) -> Result<Vec<String>> {
+        Ok(self.call("get_functions", [database.into(), "*".into()], &[Meta])?.texts())
+    }
+
     pub fn table_names(&self, database: &str) -> Result<Vec<String>> {
         Ok(self.call("get_all_tables", [database.into()], &[Meta])?.texts())
     }

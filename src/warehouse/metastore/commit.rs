@@ -122,6 +122,16 @@ impl<'a> Commit<'a> {
         let mut changes = Vec::new();
         for (name, new) in &self.changes.databases {
             let before = self.now.database_record(name)?;
+            // The metastore would refuse only once the tables had gone, and with them their grants.
+            if before.is_some()
+                && new.is_none()
+                && let Some(function) = self.catalog.client.function_names(name)?.first()
+            {
+                bail!(
+                    DependentObjectsStillExist,
+                    "database {name} has function {function}, which only Hive can drop"
+                );
+            }
             let after =
                 new.as_ref().map(|new| encode::database(before.as_ref(), new)).transpose()?;
             let after = after.map(|after| self.edits.signed(after, database::PARAMETERS));
