@@ -122,7 +122,11 @@ impl Client {
     }
 
     pub fn create_database(&self, new: &Record) -> Result<()> {
-        self.call("create_database", [new.clone().into()], &[Exists, Invalid, Meta]).map(drop)
+        // Hive 4 will not create one whose managed directory exists, as it does when a drop is undone.
+        let mut plain = new.clone();
+        let managed = plain.0.remove(&database::MANAGED_LOCATION);
+        self.call("create_database", [plain.into()], &[Exists, Invalid, Meta])?;
+        managed.map_or(Ok(()), |_| self.alter_database(new))
     }
 
     pub fn alter_database(&self, new: &Record) -> Result<()> {

@@ -10,6 +10,8 @@ pub mod database {
     pub const OWNER_TYPE: i16 = 7;
     /// Hive 2 has none.
     pub const CATALOG: i16 = 8;
+    /// Only Hive 4 has one.
+    pub const MANAGED_LOCATION: i16 = 10;
 }
 
 pub mod table {
