@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use super::Tasks;
 use crate::bail;
 use crate::error::Result;
-use crate::exec::{Batches, KeySet, Operator, Run, split_of, with_column, worker_of};
+use crate::exec::{Batches, KeySet, Operator, Run, split_of, with_column};
 use crate::formats::BATCH_ROWS;
 
 pub(super) const TICKET: &str = "ticket";
@@ -38,7 +38,7 @@ pub enum Route {
     Keys(Vec<Arc<dyn PhysicalExpr>>),
     /// By the number of a reducer or a bucket, in this column.
     Number(usize),
-    /// The same, for rows that are each a large block, and so are sent as they come.
+    /// The same, for rows that are each a block, and whose batches are large enough as they come.
     Block(usize),
     /// To the task that reads the split of the position in this column.
     Split(usize),
@@ -148,6 +148,13 @@ fn tasks_of(keys: &[ArrayRef], tasks: usize) -> Result<impl Iterator<Item = usiz
     let mut hashes = vec![0; keys.first().map_or(0, |key| key.len())];
     create_hashes(&keys, &RandomState::default(), &mut hashes)?;
     Ok(hashes.into_iter().map(move |hash| worker_of(hash, tasks)))
+}
+
+/// Which of so many workers a key belongs to. The hash is mixed again, because hash tables go by
+/// some of its bits, and would fill only a part of their slots if this went by the same.
+fn worker_of(hash: u64, workers: usize) -> usize {
+    let mixed = hash.wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 32;
+    ((mixed * workers as u64) >> 32) as usize
 }
 
 /// Takes all of a join's held side, and keeps the rows that [`Route::Keys`] would send to this

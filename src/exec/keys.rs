@@ -122,14 +122,6 @@ impl KeyColumn {
     }
 }
 
-/// Which of so many workers a key belongs to. The hash is mixed again, because hash tables go by
-/// some of its bits, and would fill only a part of their slots if this went by the same.
-#[inline(always)]
-pub fn worker_of(hash: u64, workers: usize) -> usize {
-    let mixed = hash.wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 32;
-    ((mixed * workers as u64) >> 32) as usize
-}
-
 /// Finds where keys change, from batch to batch.
 #[derive(Default)]
 pub struct Changes {

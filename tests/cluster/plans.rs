@@ -120,11 +120,7 @@ fn sort_by_alone_and_a_multi_insert_lose_no_row() {
 #[test]
 fn the_funnel_job_ships_keys_and_positions() {
     let cluster = Cluster::start();
-    let kilobytes = |sql: &str| -> f64 {
-        let plan = cluster.explain(&format!("ANALYZE {sql}"));
-        let total = plan.rsplit_once("Shuffled between workers: ").unwrap().1;
-        total.strip_suffix(" kB").map_or(f64::INFINITY, |number| number.parse().unwrap())
-    };
+    let kilobytes = |sql: &str| shuffled_kilobytes(&cluster, sql);
     cluster.client.run("CREATE TABLE wide AS SELECT k, n, repeat(s, 40) AS s FROM t");
     cluster.client.run("SET skep.split.bytes=100000");
     let (narrow, wide) = (kilobytes(FUNNEL), kilobytes(&FUNNEL.replace("FROM t", "FROM wide")));
@@ -132,6 +128,59 @@ fn the_funnel_job_ships_keys_and_positions() {
     let plan = cluster.explain(&format!("ANALYZE {FUNNEL}"));
     assert!(plan.contains(&format!("position [rows: {ROWS}, ")), "{plan}");
     assert!(plan.contains("positions, to their splits [rows: 1000, "), "{plan}");
+}
+
+#[test]
+fn records_that_lose_on_their_worker_are_not_sent() {
+    let cluster = Cluster::start();
+    cluster.client.run("SET skep.split.bytes=100000");
+    // A key of the second never comes twice in one batch, though ten times on each worker.
+    let kilobytes = |key: &str| {
+        let rows = format!(
+            "SELECT n, {key} AS k FROM t LATERAL VIEW posexplode(split(space(39), '')) e AS i, c"
+        );
+        shuffled_kilobytes(
+            &cluster,
+            &format!("SELECT count(*) FROM ({}) f", best_of_keys(&rows, "row_number", 1)),
+        )
+    };
+    let (distinct, repeated) = (kilobytes("n * 40 + i"), kilobytes("(n * 40 + i) % 8000"));
+    assert!(repeated < distinct / 4.0, "{repeated} kB and {distinct} kB");
+}
+
+#[test]
+fn first_rows_are_the_same_however_little_memory_the_workers_have() {
+    let rows = "SELECT n, concat(repeat('x', 2000), (n * 5 + i) % 12000) AS k
+                FROM t LATERAL VIEW posexplode(array(1, 2, 3, 4, 5)) e AS i, c";
+    for (limit, spills) in [("1GB", false), ("24MB", true)] {
+        let worker = |threads| Worker::start_with(&["--memory-limit", limit, "--threads", threads]);
+        let cluster = Cluster::of(vec![worker("2"), worker("3")], "");
+        for (function, most) in [("row_number", 1), ("rank", 2)] {
+            let winners = best_of_keys(rows, function, most);
+            let sql = format!("SELECT count(*), sum(n), sum(hash(k, n, r)) FROM ({winners}) f");
+            let plain = cluster.alone(&format!("SET skep.rules=off; {sql}"));
+            assert_eq!(cluster.client.run(&sql), plain, "{function} in {limit}");
+            let plan = cluster.explain(&format!("ANALYZE {sql}"));
+            let step = plan.lines().find(|line| line.contains("in a hash table")).unwrap();
+            assert_eq!(!step.contains("spill: 0 B"), spills, "{plan}");
+        }
+        cluster.await_idle_workers();
+    }
+}
+
+/// The first `most` of each `k` among `rows`.
+fn best_of_keys(rows: &str, function: &str, most: usize) -> String {
+    format!(
+        "SELECT * FROM (SELECT *, {function}() OVER (PARTITION BY k ORDER BY n % 7) r FROM ({rows}) a) b WHERE r <= {most}"
+    )
+}
+
+fn shuffled_kilobytes(cluster: &Cluster, sql: &str) -> f64 {
+    let plan = cluster.explain(&format!("ANALYZE {sql}"));
+    let total = plan.rsplit_once("Shuffled between workers: ").unwrap().1;
+    let (number, unit) = total.split_once(' ').unwrap();
+    let power = ["B", "kB", "MB"].iter().position(|name| *name == unit).unwrap();
+    number.parse::<f64>().unwrap() * 1000_f64.powi(power as i32 - 1)
 }
 
 #[test]

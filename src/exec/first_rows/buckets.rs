@@ -3,9 +3,11 @@
 //! Losers are weeded out along the way when that pays, and whatever still does not fit in memory
 //! goes to a spill file.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::buffer::Buffer;
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 
@@ -16,8 +18,8 @@ use crate::exec::record::Record;
 use crate::exec::spill::SpillFile;
 use crate::types::short;
 
-const BUCKET_BITS: u32 = 9;
-pub const BUCKETS: usize = 1 << BUCKET_BITS;
+/// How many buckets one process groups.
+pub const BUCKETS: usize = 512;
 /// Buckets grow a chunk at a time, so nothing is copied and little lies unused.
 const CHUNK_BYTES: usize = 32 << 10;
 /// Below this much, weeding is not worth a try.
@@ -38,9 +40,9 @@ pub struct Buckets {
 }
 
 #[derive(Default)]
-struct Bucket {
+pub struct Bucket {
     open: Vec<u8>,
-    full: Vec<Vec<u8>>,
+    full: Vec<Buffer>,
     /// The capacity of all chunks.
     held: usize,
     held_after_weeding: usize,
@@ -68,14 +70,19 @@ impl Bucket {
         let chunk = Vec::with_capacity(self.held.clamp(256, CHUNK_BYTES).max(bytes));
         self.held += chunk.capacity();
         let full = std::mem::replace(&mut self.open, chunk);
-        self.full.extend((!full.is_empty()).then_some(full));
+        self.full.extend((!full.is_empty()).then(|| full.into()));
     }
 
     fn chunks(&self) -> impl Iterator<Item = &[u8]> {
-        self.full.iter().chain([&self.open]).map(Vec::as_slice)
+        self.full.iter().map(Buffer::as_slice).chain([self.open.as_slice()])
     }
 
-    fn bytes(&self) -> usize {
+    pub fn into_chunks(mut self) -> impl Iterator<Item = Buffer> {
+        self.open.shrink_to_fit();
+        self.full.into_iter().chain((!self.open.is_empty()).then(|| self.open.into()))
+    }
+
+    pub fn bytes(&self) -> usize {
         self.chunks().map(<[u8]>::len).sum()
     }
 
@@ -86,7 +93,7 @@ impl Bucket {
     }
 
     /// Drops the records that have already lost.
-    fn weed(&mut self, selection: &mut Selection) {
+    pub fn weed(&mut self, selection: &mut Selection) {
         let old = self.take();
         selection.run(old.chunks(), |_| true, |record, _| self.push(record));
         self.held_after_weeding = self.held;
@@ -94,9 +101,9 @@ impl Bucket {
 }
 
 impl Buckets {
-    pub fn new(run: Run, selection: Selection) -> Self {
+    pub fn new(run: Run, selection: Selection, count: usize) -> Self {
         Self {
-            buckets: Mutex::new((0..BUCKETS).map(|_| Bucket::default()).collect()),
+            buckets: Mutex::new((0..count).map(|_| Bucket::default()).collect()),
             memory: run.reserve("first rows per key", true),
             spill: None,
             next_weeding: FIRST_WEEDING,
@@ -106,21 +113,37 @@ impl Buckets {
         }
     }
 
-    pub fn add(&mut self, mut records: &[u8]) -> Result<()> {
+    /// Returns whether all still fits in memory.
+    #[must_use]
+    pub fn add(&mut self, mut records: &[u8]) -> bool {
         let buckets = self.buckets.get_mut();
         while let Some(record) = Record::first(records) {
-            buckets[(record.hash() >> (64 - BUCKET_BITS)) as usize]
-                .push_from(records, record.bytes.len());
+            let number = ((record.hash() >> 32) * buckets.len() as u64) >> 32;
+            buckets[number as usize].push_from(records, record.bytes.len());
             records = &records[record.bytes.len()..];
         }
         self.make_room()
     }
 
-    /// Accounts for what was added, weeding and spilling as needed.
-    fn make_room(&mut self) -> Result<()> {
+    /// Adds chunks that were scattered elsewhere, each to the bucket of its number. Returns whether
+    /// all still fits in memory.
+    #[must_use]
+    pub fn adopt(&mut self, chunks: impl Iterator<Item = (usize, Buffer)>) -> bool {
+        let (buckets, mut bytes) = (self.buckets.get_mut(), 0);
+        for (number, chunk) in chunks {
+            bytes += chunk.len();
+            buckets[number].held += chunk.len();
+            buckets[number].full.push(chunk);
+        }
+        // Their sender has weeded them, so that is done again only to spare a spill.
+        self.memory.try_grow(bytes).is_ok() || self.make_room()
+    }
+
+    /// Accounts for what was added, weeding as needed. Returns whether it fits.
+    fn make_room(&mut self) -> bool {
         let buckets = self.buckets.get_mut();
         let held = |buckets: &[Bucket]| buckets.iter().map(|bucket| bucket.held).sum::<usize>();
-        let hot = (HOT * held(buckets) / BUCKETS).max(8 * CHUNK_BYTES);
+        let hot = (HOT * held(buckets) / buckets.len()).max(8 * CHUNK_BYTES);
         for bucket in
             buckets.iter_mut().filter(|bucket| bucket.held > hot.max(2 * bucket.held_after_weeding))
         {
@@ -141,10 +164,10 @@ impl Buckets {
             }
             self.next_weeding = FIRST_WEEDING.max(2 * size);
         }
-        if fits { Ok(()) } else { self.spill() }
+        fits
     }
 
-    fn spill(&mut self) -> Result<()> {
+    pub fn spill(&mut self) -> Result<()> {
         let file = match &self.spill {
             Some(file) => file,
             None => self.spill.insert(SpillFile::create(&self.run)?),
@@ -159,6 +182,21 @@ impl Buckets {
         self.memory.free();
         self.next_weeding = FIRST_WEEDING;
         Ok(())
+    }
+
+    /// Takes bucket `number` out of all partitions, none of which has spilled.
+    pub fn hand_over(all: &[Self], number: usize) -> Bucket {
+        let chunks = all.iter().flat_map(|buckets| {
+            let bucket = std::mem::take(&mut buckets.buckets.lock()[number]);
+            buckets.release(&bucket);
+            bucket.into_chunks()
+        });
+        Bucket { full: chunks.collect(), ..Bucket::default() }
+    }
+
+    /// The last records to be added may have been refused their memory.
+    fn release(&self, bucket: &Bucket) {
+        self.memory.shrink(bucket.held.min(self.memory.size()));
     }
 
     /// Calls `keep` with the winners of bucket `number` over all partitions, and frees it.
@@ -187,7 +225,7 @@ impl Buckets {
             for (file, range) in spills() {
                 let chunk = file.read(range)?;
                 if passes == 1 {
-                    read_back.full.push(chunk);
+                    read_back.full.push(chunk.into());
                     continue;
                 }
                 for record in Record::all(&chunk).filter(|record| takes_part(record.hash())) {
@@ -200,9 +238,13 @@ impl Buckets {
                 &mut keep,
             );
         }
-        for (buckets, bucket) in all.iter().zip(taken) {
-            buckets.memory.shrink(bucket.held);
-        }
+        all.iter().zip(&taken).for_each(|(buckets, bucket)| buckets.release(bucket));
         Ok(())
+    }
+}
+
+impl fmt::Debug for Buckets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Buckets")
     }
 }

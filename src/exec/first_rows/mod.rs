@@ -21,13 +21,13 @@ mod select;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{AsArray, RecordBatch, UInt64Array};
+use arrow::array::{RecordBatch, UInt64Array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::Schema;
 use futures::TryStreamExt;
 
 use self::buckets::{BUCKETS, Buckets};
-use self::pack::BLOCK_COLUMN;
+use self::pack::unpacked;
 pub use self::pack::{PackExec, WORKER_COLUMN};
 pub use self::select::Ranking;
 use self::select::Selection;
@@ -94,17 +94,19 @@ impl FirstRowsExec {
     }
 
     async fn scatter(self: Arc<Self>, run: Run, mut batches: Batches) -> Result<Buckets> {
-        let mut buckets = Buckets::new(run, self.selection());
+        let mut buckets = Buckets::new(run, self.selection(), BUCKETS);
         let mut records = Vec::new();
         while let Some(batch) = batches.try_next().await? {
-            if self.takes_blocks {
-                let blocks = batch.column(BLOCK_COLUMN).as_binary_view();
-                blocks.iter().flatten().try_for_each(|block| buckets.add(block))?;
-                continue;
+            let fits = if self.takes_blocks {
+                buckets.adopt(unpacked(&batch))
+            } else {
+                records.clear();
+                self.layout.write(&batch, &mut records)?;
+                buckets.add(&records)
+            };
+            if !fits {
+                buckets.spill()?;
             }
-            records.clear();
-            self.layout.write(&batch, &mut records)?;
-            buckets.add(&records)?;
         }
         Ok(buckets)
     }

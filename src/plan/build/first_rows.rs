@@ -83,7 +83,7 @@ impl Builder<'_> {
     ) -> Result<Step> {
         let mut first_rows = operator(&step)?;
         if !step.keeps_together(keys) {
-            let packer = PackExec { first_rows: operator(&step)?, workers: self.tasks.count };
+            let packer = PackExec::new(operator(&step)?, self.tasks.count, self.tasks.own);
             let exec = packer.plan(Some(step.exec.clone()), PackExec::schema(), step.partitions());
             let how = format!("blocks of records, by {}", keys.join(", "));
             step = self.sent(step.then(exec), Route::Block(WORKER_COLUMN), &how)?;
