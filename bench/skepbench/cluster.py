@@ -1,5 +1,6 @@
 """The funnel job and TPC-H on 1 and 2 workers of one thread each, and what they shuffle."""
 
+import mmap
 import os
 import re
 import secrets
@@ -21,6 +22,7 @@ from .weblogs import STANDARD
 UNITS = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 PROJECTED_WORKERS = (10, 100)
 BYTES_PER_SECOND = 10e9 / 8
+TOUCHED_BYTES = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,16 @@ class Totals:
         return [self.name, str(workers), *(f"{size / 1e6:.0f}" for size in sizes), f"{seconds:.2f}"]
 
 
+def touch_memory() -> None:
+    """A virtual machine hands free pages back to its host, and pays to get them again.
+
+    That can double the time of a job that writes gigabytes, so it is paid before the clock starts.
+    """
+    with mmap.mmap(-1, TOUCHED_BYTES, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(TOUCHED_BYTES // mmap.PAGESIZE)
+
+
 def cases(
     bench: Bench,
     warehouse: Path,
@@ -103,6 +115,8 @@ def cases(
         if written:
             emptied(written)
         os.sync()
+        if written:
+            touch_memory()
         measured = cluster.run(sql)
         times[len(cluster.workers)].append(measured.seconds)
         return measured
