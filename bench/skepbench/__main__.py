@@ -19,6 +19,7 @@ SUITES: dict[str, Suite] = {
     "tpch-text": partial(tpch.suite, "textfile"),
     "tpch-parquet": partial(tpch.suite, "parquet"),
     "tpch-orc": partial(tpch.suite, "orc"),
+    "reports": tpch.reports,
     "buckets": scaling.buckets,
     "memory": scaling.memory,
     "growth": scaling.growth,

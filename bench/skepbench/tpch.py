@@ -1,5 +1,6 @@
 """TPC-H at scale 5 on Hive text, Parquet and ORC. No engine gets statistics or a load step."""
 
+import re
 import subprocess
 from collections.abc import Iterator
 from functools import partial
@@ -121,9 +122,19 @@ def peer(stored_as: str, tables: Path, query: str) -> Contender:
     return Contender("DuckDB", lambda: peers.run("duckdb", job, setup), printed_rows)
 
 
-def suite(stored_as: str, bench: Bench) -> Iterator[Case]:
+def cases(stored_as: str, bench: Bench, named: dict[str, str]) -> Iterator[Case]:
     directory, tables = warehouse(bench, stored_as), files(bench, stored_as)
-    for number, query in enumerate(queries(), 1):
-        if bench.wants(name := f"Q{number}"):
+    for name, query in named.items():
+        if bench.wants(name):
             ours = Contender("skep", partial(bench.script, directory, query), printed_rows)
             yield Case(name, [ours], [peer(stored_as, tables, query)])
+
+
+def suite(stored_as: str, bench: Bench) -> Iterator[Case]:
+    return cases(stored_as, bench, {f"Q{n}": query for n, query in enumerate(queries(), 1)})
+
+
+def reports(bench: Bench) -> Iterator[Case]:
+    """Kinds of query that TPC-H lacks, on its tables in Parquet."""
+    text = Path(__file__).with_name("reports.sql").read_text()
+    return cases("parquet", bench, dict(re.findall(r"^-- (.*)\n([^;]*);", text, re.MULTILINE)))
