@@ -19,8 +19,8 @@ use crate::error::{Code, Error, Result};
 use crate::exec::Progress;
 use crate::formats::Unparsed;
 
-/// Processes work together only if they agree on this.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Processes work together only if they agree on this. `build.rs` makes the fingerprint.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("SKEP_FINGERPRINT"));
 
 /// Gives a [`Description`].
 pub const DESCRIBE: &str = "/skep.Worker/Describe";

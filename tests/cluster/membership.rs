@@ -57,14 +57,27 @@ fn a_worker_answers_only_over_tls_and_only_the_holder_of_the_secret() {
     assert!(!answers("http", None));
 }
 
+/// Builds from different sources can have the same package version.
 #[test]
-fn a_worker_of_another_version_is_refused() {
+fn a_worker_of_another_build_is_refused() {
+    let package = env!("CARGO_PKG_VERSION");
+    for version in ["0.0.1", package, &format!("{package}+00000000")] {
+        assert_refused(version);
+    }
+}
+
+fn assert_refused(version: &str) {
     let (sandbox, runtime) = (Sandbox::new(), tokio::runtime::Runtime::new().unwrap());
     let engine = Engine::new(1, 1 << 30, sandbox.local.clone()).unwrap();
     let old = skep::cluster::Worker::start(
         "127.0.0.1:0",
         Identity::of(SECRET).unwrap(),
-        Description { version: "0.0.1".to_owned(), threads: 1, ..Description::default() },
+        Description {
+            version: version.to_owned(),
+            architecture: std::env::consts::ARCH.to_owned(),
+            threads: 1,
+            ..Description::default()
+        },
         WorkerHost { engine, allows_transform: false },
         runtime.handle().clone(),
     );
@@ -72,10 +85,9 @@ fn a_worker_of_another_version_is_refused() {
     let server = crate::support::Server::start_in(Arc::new(sandbox), |command| {
         command.args(["--workers", &old.address.to_string()]).env("SKEP_CLUSTER_SECRET", SECRET);
     });
-    assert_eq!(
-        server.connect().run("SELECT state, version, reason FROM pg_stat_workers"),
-        [format!("refused 0.0.1 it is version 0.0.1, not {}", env!("CARGO_PKG_VERSION"))]
-    );
+    let worker = server.connect().run("SELECT state, version, reason FROM pg_stat_workers");
+    let start = format!("refused {version} it is version {version}, not ");
+    assert!(worker[0].starts_with(&start), "{worker:?}");
 }
 
 #[test]
