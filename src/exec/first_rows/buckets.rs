@@ -159,9 +159,10 @@ impl Buckets {
             sample[0].weed(&mut self.selection);
             if sample[0].bytes() < before / 2 {
                 rest.iter_mut().for_each(|bucket| bucket.weed(&mut self.selection));
-                size = held(buckets);
-                fits = self.memory.try_resize(size).is_ok();
             }
+            // Weeding can also grow a bucket, and `release` counts on all of it being reserved.
+            size = held(buckets);
+            fits = self.memory.try_resize(size).is_ok();
             self.next_weeding = FIRST_WEEDING.max(2 * size);
         }
         fits
