@@ -76,7 +76,7 @@ impl Run<'_> {
             (Some(Source::Query), [write])
                 if self.transaction_status() == TransactionStatus::Open =>
             {
-                self.plan(write.plan.clone())?.progress().bytes_total <= MAX_READ_BYTES
+                self.plan_locally(write.plan.clone())?.progress().bytes_total <= MAX_READ_BYTES
             }
             _ => false,
         })
@@ -90,7 +90,9 @@ impl Run<'_> {
             let mut editor = Editor::new(&snapshot.with_changes(Arc::clone(&self.state.changes)));
             editor.rely_on(&destination.table);
             self.state.changes = editor.finish();
-            let mut rows = Rows::of_job(Vec::new(), self.plan(write.plan)?, Arc::clone(snapshot));
+            // Rows that are buffered cannot be taken back, so the job could not be run again.
+            let job = self.plan_locally(write.plan)?;
+            let mut rows = Rows::of_job(Vec::new(), job, Arc::clone(snapshot));
             count += self
                 .drain(&mut rows, None, |run, batch| run.buffer(snapshot, &destination, &batch))?;
         }

@@ -55,7 +55,17 @@ impl Run<'_> {
     }
 
     pub fn plan(&self, plan: LogicalPlan) -> Result<Job> {
-        let mut settings = Arc::clone(&self.state.settings);
+        self.plan_under(Arc::clone(&self.state.settings), plan)
+    }
+
+    /// Plans a job that uses no worker, and so cannot lose one.
+    pub fn plan_locally(&self, plan: LogicalPlan) -> Result<Job> {
+        let mut settings = Settings::clone(&self.state.settings);
+        settings.set("skep.distribute", "never");
+        self.plan_under(Arc::new(settings), plan)
+    }
+
+    fn plan_under(&self, mut settings: Arc<Settings>, plan: LogicalPlan) -> Result<Job> {
         if let Some(directory) = &self.resources.directory {
             Arc::<Settings>::make_mut(&mut settings)
                 .set(TRANSFORM_DIRECTORY, &directory.location().path().to_string_lossy());

@@ -146,6 +146,36 @@ fn a_write_outlives_a_killed_worker() {
 }
 
 #[test]
+fn a_small_insert_in_a_transaction_outlives_every_worker() {
+    let cluster = impatient_cluster();
+    let hold = Hold::new(&cluster);
+    cluster.client.run("CREATE TABLE copy (k INT, n INT); BEGIN");
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("rows have been read", || files(&hold.0).len() > 1);
+            cluster.workers.iter().for_each(|worker| worker.server.signal(Signal::KILL));
+            hold.release();
+        });
+        cluster.client.run(&format!("INSERT INTO copy SELECT k, n FROM ({}) r", hold.rows()));
+    });
+    cluster.client.run("COMMIT");
+    assert_written_once(&cluster);
+}
+
+#[test]
+fn a_large_insert_in_a_transaction_outlives_a_frozen_worker() {
+    let cluster = impatient_cluster();
+    write(cluster.server.local.join("t/filler"), "0,-1,filler\n".repeat(100_000));
+    cluster.client.run("CREATE TABLE copy (k INT, n INT); BEGIN");
+    run_through(Signal::STOP, &cluster, |rows| {
+        format!("INSERT INTO copy SELECT k, n FROM ({rows}) r WHERE n >= 0")
+    });
+    thaw(&cluster);
+    cluster.client.run("COMMIT");
+    assert_written_once(&cluster);
+}
+
+#[test]
 fn a_write_outlives_a_frozen_worker_that_adds_nothing_when_it_wakes() {
     let cluster = write_through(Signal::STOP);
     thaw(&cluster);
