@@ -218,7 +218,7 @@ impl<'a> Call<'a> {
         ty: Type,
         body: impl Fn(Row) -> R + Shared,
     ) -> Result<Typed> {
-        self.kernel(ty, move |batch| batch.map::<T>(&mut |row| body(row).outcome()))
+        self.kernel(ty, move |batch| batch.map::<T>(|row| body(row).outcome()))
     }
 
     pub fn int<R: Outcome<i32>>(self, body: impl Fn(Row) -> R + Shared) -> Result<Typed> {

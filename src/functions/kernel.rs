@@ -342,18 +342,28 @@ impl Batch<'_> {
         self.primitives::<T>(values, self.nulls.clone())
     }
 
+    #[inline]
     pub fn map<'a, T: ArrowPrimitiveType>(
         &'a self,
-        body: &mut dyn FnMut(Row<'a>) -> Result<Option<T::Native>>,
+        mut body: impl FnMut(Row<'a>) -> Result<Option<T::Native>>,
     ) -> Result<ArrayRef> {
-        let mut values = Vec::with_capacity(self.rows);
-        let mut nulls = NullBufferBuilder::new(self.rows);
-        for row in self.iter() {
-            let value = row.map_or(Ok(None), &mut *body)?;
-            nulls.append(value.is_some());
-            values.push(value.unwrap_or_default());
+        let (mut values, mut null_rows) = (vec![T::Native::default(); self.rows], Vec::new());
+        for (at, (row, place)) in self.iter().zip(&mut values).enumerate() {
+            match row.map(&mut body).transpose()? {
+                Some(Some(value)) => *place = value,
+                Some(None) => null_rows.push(at),
+                None => {}
+            }
         }
-        Ok(self.primitives::<T>(values, nulls.finish()))
+        Ok(self.primitives::<T>(values, self.nulls_with(&null_rows)))
+    }
+
+    /// The rows that are NULL by their arguments, and `more`.
+    fn nulls_with(&self, more: &[usize]) -> Option<NullBuffer> {
+        let mut nulls = NullBufferBuilder::new(self.rows);
+        nulls.append_n_non_nulls(self.rows);
+        more.iter().for_each(|&row| nulls.set_bit(row, false));
+        NullBuffer::union(self.nulls.as_ref(), nulls.finish().as_ref())
     }
 
     /// A test that gives NULL only for NULL arguments.

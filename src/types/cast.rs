@@ -213,16 +213,20 @@ const TIMESTAMP_DIGITS: u8 = 25;
 /// Enough to hold a double's fraction, so that it is cut to nanoseconds and not rounded.
 const FINE_SCALE: u8 = 22;
 
+/// Whether no value has more than `digits` digits.
+fn all_fit(values: &Decimal128Array, digits: u8) -> bool {
+    let fits = |value: &i128| decimal::fit(*value, digits).is_some();
+    values.precision() <= digits || values.values().iter().all(fits)
+}
+
 fn from_decimal(values: &Decimal128Array, scale: u8, to: &Type) -> Option<ArrayRef> {
     Some(match to {
         Type::Boolean => Arc::new(BooleanArray::from_unary(values, |value| value != 0)),
         Type::Float | Type::Double => {
             return from_double(&values.unary(|value| decimal::to_double(value, scale)), to);
         }
-        // More room on both sides of the point cannot overflow.
         Type::Decimal(precision, to_scale)
-            if *to_scale >= scale
-                && values.precision().saturating_sub(scale) <= precision - to_scale =>
+            if *to_scale >= scale && all_fit(values, precision - (to_scale - scale)) =>
         {
             let factor = decimal::power(to_scale - scale);
             wide(values.unary(|value| value.wrapping_mul(factor)), to)

@@ -32,8 +32,17 @@ pub fn fit(value: i128, precision: u8) -> Option<i128> {
 #[inline]
 pub fn divide(dividend: i128, divisor: i128) -> i128 {
     let (top, bottom) = (dividend.unsigned_abs(), divisor.unsigned_abs());
-    let quotient = ((top + bottom / 2) / bottom).cast_signed();
+    let quotient = divide_unsigned(top + bottom / 2, bottom).cast_signed();
     if (dividend < 0) == (divisor < 0) { quotient } else { -quotient }
+}
+
+/// Numbers of 64 bits take one instruction, and wider ones a call.
+#[inline(always)]
+pub fn divide_unsigned(dividend: u128, divisor: u128) -> u128 {
+    match (u64::try_from(dividend), u64::try_from(divisor)) {
+        (Ok(dividend), Ok(divisor)) => (dividend / divisor).into(),
+        _ => dividend / divisor,
+    }
 }
 
 /// [`divide`] for intermediate results that outgrow 128 bits.
@@ -82,6 +91,11 @@ pub fn to_double(value: i128, scale: u8) -> f64 {
     if value.unsigned_abs() < 1 << 53 && scale <= 18 {
         return value as i64 as f64 / power(scale) as i64 as f64;
     }
+    to_double_by_digits(value, scale)
+}
+
+#[cold]
+fn to_double_by_digits(value: i128, scale: u8) -> f64 {
     let mut text = Vec::new();
     print::decimal(value, scale, &mut text);
     parse::double(&text).unwrap_or(f64::NAN)

@@ -109,7 +109,7 @@ fn rounded(
                 return Ok(exact);
             }
         }
-        batch.map::<Decimal128Type>(&mut |row| {
+        batch.map::<Decimal128Type>(|row| {
             let (a, b) = (row.wide(0), row.wide(1));
             let value = match narrow(a, b) {
                 Some(exact) if dropped <= MAX_PRECISION => {

@@ -103,7 +103,11 @@ fn date_part(call: Call, part: impl Fn(i64) -> i64 + Send + Sync + 'static) -> R
     call.takes(&[Date])?.int(move |row| part(row.int(0).into()) as i32)
 }
 
-fn month_part(call: Call, of_date: fn(Civil) -> i64, of_interval: fn(i32) -> i32) -> Result<Typed> {
+fn month_part(
+    call: Call,
+    of_date: impl Fn(Civil) -> i64 + Send + Sync + 'static,
+    of_interval: fn(i32) -> i32,
+) -> Result<Typed> {
     match call.ty(0) {
         Type::IntervalYearMonth => call.arity(1..=1)?.int(move |row| of_interval(row.int(0))),
         _ => date_part(call, move |days| of_date(Civil::from_days(days))),

@@ -36,7 +36,7 @@ family!("PostgreSQL's arrays", Scalar {
     "array_position", "array_position(array, x)", "Where x first is, from 1; NULL if it is nowhere."
         => |call| two_arrays(call)?.kernel(Type::Int, |batch| {
             let equal = equality(batch)?;
-            batch.map::<Int32Type>(&mut |row| {
+            batch.map::<Int32Type>(|row| {
                 let place = row.list(0).position(|at| row.list(1).any(|other| equal(at, other)));
                 Ok(place.map(|place| place as i32 + 1))
             })

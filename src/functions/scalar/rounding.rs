@@ -28,9 +28,13 @@ enum Mode {
 
 impl Mode {
     /// `value` without its last `dropped` digits.
+    #[inline]
     fn shorten(self, value: i128, dropped: u32) -> i128 {
         let unit = decimal::POWERS.get(dropped as usize).copied().unwrap_or(i128::MAX);
-        let (quotient, rest) = (value / unit, value % unit);
+        let size =
+            decimal::divide_unsigned(value.unsigned_abs(), unit.unsigned_abs()).cast_signed();
+        let quotient = if value < 0 { -size } else { size };
+        let rest = value - quotient * unit;
         let half = (rest.unsigned_abs() * 2).cmp(&unit.unsigned_abs());
         let goes_out = match self {
             Self::HalfUp => half.is_ge() && dropped <= MAX_PRECISION.into(),
@@ -46,6 +50,7 @@ impl Mode {
     }
 
     /// Rounds a value of scale `from` at `digits`, and gives it the scale `to`.
+    #[inline]
     fn round(self, value: i128, from: u8, digits: i32, to: u8) -> Option<i128> {
         let digits = digits.clamp(-100, from.into());
         match self.shorten(value, i32::from(from).abs_diff(digits)) {

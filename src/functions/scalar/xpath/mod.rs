@@ -45,7 +45,7 @@ fn query(call: Call, ty: Type, body: fn(&Batch, &Path) -> Result<ArrayRef>) -> R
 fn number(call: Call, ty: Type) -> Result<Typed> {
     let context = call.context;
     let body = |batch: &Batch, path: &Path| {
-        batch.map::<Float64Type>(&mut |row| run(path, row, |value| value.number()))
+        batch.map::<Float64Type>(|row| run(path, row, |value| value.number()))
     };
     cast(query(call, Type::Double, body)?, &ty, context)
 }
