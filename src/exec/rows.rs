@@ -8,14 +8,30 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN,
 };
-use arrow::array::{LargeBinaryArray, LargeBinaryBuilder, NullBufferBuilder, make_array};
+use arrow::array::{
+    LargeBinaryArray, LargeBinaryBuilder, NullBufferBuilder, RecordBatch, make_array,
+};
 use arrow::buffer::{Buffer, MutableBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, RowParser, Rows, SortField};
 
+use super::batch_of;
 use super::keys::{read_length, write_length};
 use crate::error::Result;
 use crate::types::{ViewBuilder, short};
+
+/// A copy of `batch` that keeps none of its buffers alive, at any depth.
+pub fn detached(batch: &RecordBatch) -> Result<RecordBatch> {
+    let codec = RowCodec::new(batch.columns().iter().map(Array::data_type))?;
+    let (packer, mut unpacker) = (codec.packer(batch.columns())?, codec.unpacker(0, 0));
+    let mut packed = Vec::new();
+    for row in 0..batch.num_rows() {
+        packed.clear();
+        packer.write(row, &mut packed);
+        unpacker.push(&packed);
+    }
+    batch_of(batch.schema_ref(), unpacker.finish()?, batch.num_rows())
+}
 
 /// Packs and unpacks rows of given types.
 #[derive(Debug)]

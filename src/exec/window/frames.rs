@@ -1,4 +1,4 @@
-//! Functions over frames that hold their own row, for many groups at once.
+//! Where frames lie, for many groups at once, and aggregates over small ones.
 
 use std::ops::Range;
 
@@ -15,43 +15,91 @@ use crate::error::Result;
 const SMALL_FRAME: usize = 48;
 const FRAMES_AT_A_TIME: usize = 1024;
 
-/// How far a frame goes from its row, before it and after it.
+/// Where a frame starts and ends.
 #[derive(Clone, Copy, Debug)]
 pub struct Extent([Reach; 2]);
 
 #[derive(Clone, Copy, Debug)]
 enum Reach {
-    Rows(usize),
+    /// So many rows after the frame's own, or before it if negative.
+    Rows(isize),
     Peers,
     Group,
 }
 
+/// The rows around its own that a call must see. Those of a frame that starts with its group do not
+/// count, since what they add up to is carried along.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub before: usize,
+    pub after: usize,
+    pub has_later_peers: bool,
+}
+
+impl Span {
+    /// As far as the row so many places later.
+    pub fn to(offset: isize) -> Self {
+        let [before, after] = [offset.min(0), offset.max(0)].map(isize::unsigned_abs);
+        Self { before, after, has_later_peers: false }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            before: self.before.max(other.before),
+            after: self.after.max(other.after),
+            has_later_peers: self.has_later_peers || other.has_later_peers,
+        }
+    }
+}
+
 impl Extent {
-    /// `None` if the frame may leave out its own row, or goes by a distance between values.
+    /// `None` if the frame goes by a distance between values.
     pub fn of(frame: &WindowFrame) -> Option<Self> {
-        use WindowFrameBound::{CurrentRow, Following, Preceding};
         let by_rows = frame.units == WindowFrameUnits::Rows;
-        let reach = |offset: Option<&ScalarValue>| match offset {
-            None => Some(if by_rows { Reach::Rows(0) } else { Reach::Peers }),
-            Some(offset) if offset.is_null() => Some(Reach::Group),
-            Some(ScalarValue::UInt64(Some(rows))) if by_rows => Some(Reach::Rows(*rows as usize)),
-            Some(_) => None,
+        let reach = |bound: &WindowFrameBound| {
+            let (offset, sign) = match bound {
+                WindowFrameBound::Preceding(offset) => (offset, -1),
+                WindowFrameBound::Following(offset) => (offset, 1),
+                WindowFrameBound::CurrentRow if by_rows => return Some(Reach::Rows(0)),
+                WindowFrameBound::CurrentRow => return Some(Reach::Peers),
+            };
+            match offset {
+                _ if offset.is_null() => Some(Reach::Group),
+                ScalarValue::UInt64(Some(rows)) if by_rows => {
+                    Some(Reach::Rows(sign * isize::try_from(*rows).ok()?))
+                }
+                _ => None,
+            }
         };
-        let before = match &frame.start_bound {
-            Preceding(offset) => Some(offset),
-            CurrentRow => None,
-            Following(_) => return None,
-        };
-        let after = match &frame.end_bound {
-            Following(offset) => Some(offset),
-            CurrentRow => None,
-            Preceding(_) => return None,
-        };
-        Some(Self([reach(before)?, reach(after)?]))
+        Some(Self([reach(&frame.start_bound)?, reach(&frame.end_bound)?]))
+    }
+
+    /// Whether each frame has its own row, so that none is empty.
+    fn has_own_row(self) -> bool {
+        !matches!(self.0, [Reach::Rows(1..), _] | [_, Reach::Rows(..0)])
     }
 
     pub fn needs_peers(self) -> bool {
         self.0.iter().any(|reach| matches!(reach, Reach::Peers))
+    }
+
+    pub fn starts_with_group(self) -> bool {
+        matches!(self.0[0], Reach::Group)
+    }
+
+    pub fn is_small(self) -> bool {
+        matches!(self.0, [Reach::Rows(start @ ..=0), Reach::Rows(end @ 0..)] if end.abs_diff(start) < SMALL_FRAME)
+    }
+
+    pub fn span(self) -> Option<Span> {
+        match self.0 {
+            [Reach::Peers, _] | [_, Reach::Group] => None,
+            reaches => Some(reaches.into_iter().fold(Span::default(), |span, reach| match reach {
+                Reach::Rows(offset) => span.with(Span::to(offset)),
+                Reach::Peers => Span { has_later_peers: true, ..span },
+                Reach::Group => span,
+            })),
+        }
     }
 
     /// Each row's frame. `steps` has the rows that differ in their order from the one before.
@@ -64,17 +112,19 @@ impl Extent {
                     steps.next_if_eq(&row);
                     peers = row..steps.peek().map_or(group.end, |next| group.end.min(*next));
                 }
+                let moved =
+                    |row: usize, by| row.saturating_add_signed(by).clamp(group.start, group.end);
                 let start = match self.0[0] {
-                    Reach::Rows(rows) => row.saturating_sub(rows).max(group.start),
+                    Reach::Rows(offset) => moved(row, offset),
                     Reach::Peers => peers.start,
                     Reach::Group => group.start,
                 };
                 let end = match self.0[1] {
-                    Reach::Rows(rows) => (row + 1).saturating_add(rows).min(group.end),
+                    Reach::Rows(offset) => moved(row + 1, offset),
                     Reach::Peers => peers.end,
                     Reach::Group => group.end,
                 };
-                frames.push(start as u32..end as u32);
+                frames.push(start.min(end) as u32..end as u32);
             }
         }
         frames
@@ -83,13 +133,11 @@ impl Extent {
     /// Whether [`aggregate`] suits these frames. Sliding a frame rounds doubles differently, so for
     /// those that slide the answer must not depend on which groups share a batch.
     pub fn suits(self, frames: &[Range<u32>]) -> bool {
-        match self.0 {
-            [Reach::Rows(before), Reach::Rows(after)] => before.saturating_add(after) < SMALL_FRAME,
-            [Reach::Group, _] => {
-                frames.iter().map(Range::len).sum::<usize>() <= SMALL_FRAME * frames.len()
-            }
-            _ => false,
-        }
+        let rows = || frames.iter().map(Range::len).sum::<usize>();
+        self.is_small()
+            || self.starts_with_group()
+                && self.has_own_row()
+                && rows() <= SMALL_FRAME * frames.len()
     }
 }
 

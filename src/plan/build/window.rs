@@ -54,30 +54,31 @@ impl Builder<'_> {
         };
         let functions: Vec<_> = calls.iter().map(function).try_collect()?;
 
+        let rules_are_on = self.environment.rules_are_on();
+        let choose = |((_, call), function): (&&Definition, &Arc<dyn WindowExpr>)| {
+            let shortcut = shortcut(call, function).filter(|_| rules_are_on);
+            shortcut.unwrap_or_else(|| WindowCall::Other(Arc::clone(function)))
+        };
+        let operator = GroupWindowExec {
+            groups: step.indices(&frame.partition)?,
+            order: step.indices(frame.order.iter().map(|key| &key.name))?,
+            calls: calls.iter().zip(&functions).map(choose).collect(),
+        };
         // Without PARTITION BY the one group is the whole input, so it had better stream.
         let exec = if frame.partition.is_empty()
+            && !operator.streams()
             && functions.iter().all(|function| function.uses_bounded_memory())
         {
+            let input = step.exec.clone();
             Arc::new(BoundedWindowAggExec::try_new(
                 functions,
-                step.exec.clone(),
+                input,
                 InputOrderMode::Sorted,
                 false,
             )?)
         } else {
             let added: Vec<_> = functions.iter().map(|function| function.field()).try_collect()?;
             let schema = Schema::new([schema.fields().to_vec(), added].concat());
-            let rules_are_on = self.environment.rules_are_on();
-            let choose = |((_, call), function): (&&Definition, Arc<dyn WindowExpr>)| {
-                shortcut(call, &function)
-                    .filter(|_| rules_are_on)
-                    .unwrap_or(WindowCall::Other(function))
-            };
-            let operator = GroupWindowExec {
-                groups: step.indices(&frame.partition)?,
-                order: step.indices(frame.order.iter().map(|key| &key.name))?,
-                calls: calls.iter().zip(functions).map(choose).collect(),
-            };
             operator.plan(Some(step.exec.clone()), Arc::new(schema), step.partitions())
         };
         Ok(step
@@ -104,10 +105,9 @@ fn without_subtraction(call: &Expr, schema: &DFSchema) -> Expr {
 fn shortcut(call: &Expr, function: &Arc<dyn WindowExpr>) -> Option<WindowCall> {
     let Expr::WindowFunction(call) = call else { return None };
     let (name, params) = (call.fun.name(), &call.params);
-    if params.filter.is_some()
-        || params.distinct
-        || params.null_treatment == Some(NullTreatment::IgnoreNulls)
-    {
+    let skips_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
+    let is_end = matches!(name, "first_value" | "last_value");
+    if params.filter.is_some() || params.distinct || skips_nulls && !is_end {
         return None;
     }
     if let Some(ranking) = Ranking::named(name) {
@@ -129,9 +129,9 @@ fn shortcut(call: &Expr, function: &Arc<dyn WindowExpr>) -> Option<WindowCall> {
     }
     let frame = &params.window_frame;
     let extent = Extent::of(frame)?;
-    if let "first_value" | "last_value" = name {
+    if is_end {
         let value = function.expressions().first()?.clone();
-        return Some(WindowCall::End { value, extent, is_last: name == "last_value" });
+        return Some(WindowCall::End { value, extent, is_last: name == "last_value", skips_nulls });
     }
     let aggregate = match function.as_any().downcast_ref::<PlainAggregateWindowExpr>() {
         Some(growing) => growing.get_aggregate_expr(),
