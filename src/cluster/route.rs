@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt16Array};
-use arrow::compute::{BatchCoalescer, cast, filter_record_batch};
-use arrow::datatypes::{DataType, Float64Type, Int32Type, UInt16Type, UInt64Type};
-use datafusion::common::hash_utils::{RandomState, create_hashes};
+use arrow::compute::{BatchCoalescer, filter_record_batch};
+use arrow::datatypes::{Int32Type, UInt16Type, UInt64Type};
+
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use super::Tasks;
 use crate::bail;
 use crate::error::Result;
-use crate::exec::{Batches, KeySet, Operator, Run, split_of, with_column};
+use crate::exec::{Batches, KeySet, Operator, Run, hashes_of, split_of, with_column};
 use crate::formats::BATCH_ROWS;
 
 pub(super) const TICKET: &str = "ticket";
@@ -135,19 +135,7 @@ fn evaluated(keys: &[Arc<dyn PhysicalExpr>], batch: &RecordBatch) -> Result<Vec<
 
 /// The task of each row of `keys`.
 fn tasks_of(keys: &[ArrayRef], tasks: usize) -> Result<impl Iterator<Item = usize> + use<>> {
-    // All NaNs are one key, whatever their bits.
-    let canonical = |key: &ArrayRef| -> Result<ArrayRef> {
-        if !key.data_type().is_floating() {
-            return Ok(Arc::clone(key));
-        }
-        let doubles = cast(key, &DataType::Float64)?;
-        let one_nan = |value: f64| if value.is_nan() { f64::NAN } else { value };
-        Ok(Arc::new(doubles.as_primitive::<Float64Type>().unary::<_, Float64Type>(one_nan)))
-    };
-    let keys: Vec<_> = keys.iter().map(canonical).try_collect()?;
-    let mut hashes = vec![0; keys.first().map_or(0, |key| key.len())];
-    create_hashes(&keys, &RandomState::default(), &mut hashes)?;
-    Ok(hashes.into_iter().map(move |hash| worker_of(hash, tasks)))
+    Ok(hashes_of(keys)?.into_iter().map(move |hash| worker_of(hash, tasks)))
 }
 
 /// Which of so many workers a key belongs to. The hash is mixed again, because hash tables go by

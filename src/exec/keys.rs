@@ -3,14 +3,17 @@
 //! Arrow's row format does the same for every type, but pads strings and gives every integer its
 //! full width. These keys are about half as long, and operators hold one for each input row.
 
+use std::sync::Arc;
+
 use arrow::array::{
     Array, ArrayRef, AsArray, ByteView, MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray,
 };
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::compute::SortOptions;
+use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float32Type, Float64Type};
 use arrow::datatypes::{Int32Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, Rows, SortField};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
 
 use crate::error::Result;
 use crate::types::{ordered_bits, short};
@@ -122,6 +125,24 @@ impl KeyColumn {
     }
 }
 
+/// A hash of each row of `keys`, the same in every process. It needs mixing before its bits are used.
+pub fn hashes_of(keys: &[ArrayRef]) -> Result<Vec<u64>> {
+    let keys = keys.iter().map(comparable).collect::<Result<Vec<_>>>()?;
+    let mut hashes = vec![0; keys.first().map_or(0, |key| key.len())];
+    create_hashes(&keys, &RandomState::default(), &mut hashes)?;
+    Ok(hashes)
+}
+
+/// Values that Arrow orders and tells apart as skep does `keys`.
+pub fn comparable(keys: &ArrayRef) -> Result<ArrayRef> {
+    if !keys.data_type().is_floating() {
+        return Ok(Arc::clone(keys));
+    }
+    let doubles = cast(keys, &DataType::Float64)?;
+    let doubles = doubles.as_primitive::<Float64Type>();
+    Ok(Arc::new(doubles.unary::<_, Int64Type>(ordered_bits::for_sorting)))
+}
+
 /// Finds where keys change, from batch to batch.
 #[derive(Default)]
 pub struct Changes {
@@ -152,9 +173,8 @@ impl Changes {
     }
 }
 
-/// Integers in the order of Hive's doubles: the two zeros are equal, and NaN is largest.
 fn floats(values: impl Iterator<Item = f64>) -> Values {
-    Values::Long(values.map(|value| ordered_bits::of(value + 0.0)).collect())
+    Values::Long(values.map(ordered_bits::for_sorting).collect())
 }
 
 #[inline(always)]

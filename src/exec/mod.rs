@@ -8,6 +8,7 @@ mod explode;
 mod feed;
 mod fetch;
 mod first_rows;
+mod fixed_rows;
 mod group;
 mod interrupt;
 mod join;
@@ -38,6 +39,7 @@ pub use group::{GroupExec, MapSideExec};
 pub use interrupt::InterruptExec;
 pub use join::{JoinExec, JoinMethod, Matcher};
 pub use key_set::KeySet;
+pub use keys::hashes_of;
 
 pub use operator::{Batches, Operator, Run, batch_of, columns_at, holds_rows, with_column};
 pub use scan::{Part, Progress, Scan, ScanOutput, Split, Tracker, split_of};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
@@ -14,13 +14,15 @@ use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 
 use super::feed::feed;
-use super::keys::{KeyColumn, read_length, write_length};
+use super::fixed_rows::FixedRows;
+use super::keys::{hashes_of, read_length, write_length};
 use super::operator::politely;
 use super::rows::RowCodec;
 use super::spill::SpillFile;
 use super::{Run, batch_of};
 use crate::error;
 use crate::error::Result;
+use crate::types::short;
 
 const PARTS: usize = 64;
 /// How much of a part is stored, and later read, at a time.
@@ -29,16 +31,24 @@ const CHUNK_BYTES: usize = 128 << 10;
 /// The rows of one partition.
 pub struct Scatter {
     schema: SchemaRef,
-    codec: RowCodec,
+    codec: Codec,
     keys: Vec<Arc<dyn PhysicalExpr>>,
     hasher: FixedState,
-    /// The chunk of each part that is being filled: packed rows, each after its length.
+    /// The chunk of each part that is being filled.
     open: Vec<Vec<u8>>,
     full: Vec<Mutex<Vec<Chunk>>>,
     bytes: usize,
     memory: MemoryReservation,
+    /// No chunk stays in memory once the whole pool holds this much.
+    ceiling: usize,
     spill: Option<Arc<SpillFile>>,
     run: Run,
+}
+
+enum Codec {
+    Fixed(FixedRows),
+    /// Each row follows its length.
+    Varying(RowCodec),
 }
 
 enum Chunk {
@@ -54,8 +64,13 @@ impl Scatter {
         keys: Vec<Arc<dyn PhysicalExpr>>,
         seed: u64,
     ) -> Result<Self> {
+        let types = schema.fields().iter().map(|field| field.data_type());
+        let codec = match !schema.fields().is_empty() && types.clone().all(DataType::is_primitive) {
+            true => Codec::Fixed(FixedRows::new(types)),
+            false => Codec::Varying(RowCodec::new(types)?),
+        };
         Ok(Self {
-            codec: RowCodec::new(schema.fields().iter().map(|field| field.data_type()))?,
+            codec,
             schema,
             keys,
             hasher: FixedState::with_seed(seed),
@@ -63,37 +78,54 @@ impl Scatter {
             full: (0..PARTS).map(|_| Mutex::default()).collect(),
             bytes: 0,
             memory: run.reserve("scattered rows", true),
+            ceiling: usize::MAX,
             spill: None,
             run: run.clone(),
         })
     }
 
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let keys = self
-            .keys
-            .iter()
-            .map(|key| KeyColumn::new(&key.evaluate(batch)?.into_array(batch.num_rows())?, None));
-        let (keys, packer) =
-            (keys.collect::<Result<Vec<_>>>()?, self.codec.packer(batch.columns())?);
+        let rows = batch.num_rows();
+        let keys = self.keys.iter().map(|key| key.evaluate(batch)?.into_array(rows));
+        let hashes = hashes_of(&keys.collect::<Result<Vec<_>, _>>()?)?;
         // Bytes are read back only once the whole batch is written, which the processor prefers.
-        let (mut bytes, mut ends) = (Vec::new(), Vec::with_capacity(batch.num_rows()));
-        for row in 0..batch.num_rows() {
-            keys.iter().for_each(|key| key.write(row, &mut bytes));
-            let key_end = bytes.len();
-            packer.write(row, &mut bytes);
-            ends.push((key_end, bytes.len()));
-        }
-        let mut start = 0;
-        for (key_end, end) in ends {
-            let part = self.hasher.hash_one(&bytes[start..key_end]) as usize % PARTS;
-            if self.open[part].len() + end - key_end + size_of::<u64>() > CHUNK_BYTES {
-                self.store(part, CHUNK_BYTES)?;
+        match &self.codec {
+            Codec::Fixed(layout) => {
+                let (width, mut bytes) = (layout.width(), vec![0; rows * layout.width()]);
+                layout.pack(batch.columns(), &mut bytes, width);
+                for (row, hash) in hashes.into_iter().enumerate() {
+                    short::append(
+                        self.chunk_for(hash, width)?,
+                        &bytes,
+                        row * width..(row + 1) * width,
+                    );
+                }
             }
-            write_length(end - key_end, &mut self.open[part]);
-            self.open[part].extend_from_slice(&bytes[key_end..end]);
-            start = end;
+            Codec::Varying(codec) => {
+                let (packer, mut bytes) = (codec.packer(batch.columns())?, Vec::new());
+                let end = |row| {
+                    packer.write(row, &mut bytes);
+                    bytes.len()
+                };
+                let ends: Vec<_> = std::iter::once(0).chain((0..rows).map(end)).collect();
+                for (&[start, end], hash) in ends.array_windows().zip(hashes) {
+                    let chunk = self.chunk_for(hash, end - start + size_of::<u64>())?;
+                    write_length(end - start, chunk);
+                    short::append(chunk, &bytes, start..end);
+                }
+            }
         }
         Ok(())
+    }
+
+    /// The open chunk of a key's part, which is a new one if the last had no room for `bytes`.
+    #[inline(always)]
+    fn chunk_for(&mut self, hash: u64, bytes: usize) -> Result<&mut Vec<u8>> {
+        let part = self.hasher.hash_one(hash) as usize % PARTS;
+        if self.open[part].len() + bytes + short::SLACK > CHUNK_BYTES {
+            self.store(part, CHUNK_BYTES)?;
+        }
+        Ok(&mut self.open[part])
     }
 
     /// Ends the open chunk of `part`, and starts one with `capacity`.
@@ -102,7 +134,10 @@ impl Scatter {
         self.bytes += chunk.len();
         let chunk = if chunk.is_empty() {
             return Ok(());
-        } else if self.spill.is_none() && self.memory.try_grow(chunk.len()).is_ok() {
+        } else if self.spill.is_none()
+            && self.run.context.memory_pool().reserved() < self.ceiling
+            && self.memory.try_grow(chunk.len()).is_ok()
+        {
             Chunk::Memory(chunk)
         } else {
             let file = match &self.spill {
@@ -115,9 +150,10 @@ impl Scatter {
         Ok(())
     }
 
-    /// Sends all rows to disk, for a consumer that needs the memory more.
-    pub fn on_disk(self) -> Result<Self> {
-        Ok(Self { spill: Some(SpillFile::create(&self.run)?), ..self })
+    /// Leaves three quarters of the pool to a consumer that needs the memory more.
+    #[must_use]
+    pub fn sparingly(self) -> Self {
+        Self { ceiling: self.run.memory_limit() / 4, ..self }
     }
 
     fn read(&self, chunk: Chunk) -> Result<RecordBatch> {
@@ -128,7 +164,14 @@ impl Scatter {
             }
             Chunk::Disk(file, range) => file.read(&range)?,
         };
-        let (mut unpacker, mut at, mut rows) = (self.codec.unpacker(0, 0), 0, 0);
+        let codec = match &self.codec {
+            Codec::Fixed(layout) => {
+                let arrays = layout.unpack(&bytes, layout.width())?;
+                return batch_of(&self.schema, arrays, bytes.len() / layout.width());
+            }
+            Codec::Varying(codec) => codec,
+        };
+        let (mut unpacker, mut at, mut rows) = (codec.unpacker(0, 0), 0, 0);
         while at < bytes.len() {
             let length = read_length(&bytes, &mut at);
             unpacker.push(&bytes[at..at + length]);

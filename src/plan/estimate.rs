@@ -66,6 +66,15 @@ impl Node {
         }
     }
 
+    /// The rows, if a sample of the table has given them and no filter makes them a guess.
+    pub fn measured_rows(&self) -> Option<f64> {
+        let scan = self.plain_scan().filter(|_| !self.any(&|op| matches!(op, Op::Filter(_))))?;
+        let is_whole = scan.conditions.is_empty()
+            && scan.key_sets.is_empty()
+            && scan.listing.rows_per_split.is_none();
+        scan.statistics.as_ref().filter(|_| is_whole).map(|statistics| statistics.rows)
+    }
+
     /// Where the first column that `key` reads comes from.
     #[recursive::recursive]
     fn origin(&self, key: &Expr) -> Option<Origin> {

@@ -5,6 +5,12 @@ pub fn of(value: f64) -> i64 {
     flip_negative(if value.is_nan() { f64::NAN } else { value }.to_bits().cast_signed())
 }
 
+/// The same, but with the two zeros equal, as Hive sorts them.
+#[inline(always)]
+pub fn for_sorting(value: f64) -> i64 {
+    of(value + 0.0)
+}
+
 #[inline(always)]
 pub fn value(ordered: i64) -> f64 {
     f64::from_bits(flip_negative(ordered).cast_unsigned())

@@ -1,10 +1,10 @@
-//! Reads one partition of a join's held side: into memory while it fits, and otherwise to disk.
+//! Reads one partition of a join's held side: into memory while it fits, and otherwise into parts.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::BatchCoalescer;
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use futures::TryStreamExt;
@@ -28,6 +28,8 @@ pub struct Held {
     scatter: Option<Scatter>,
     keys: Vec<Arc<dyn PhysicalExpr>>,
     depth: u64,
+    /// How many rows all partitions are known to bring, roughly.
+    expected_rows: usize,
     run: Run,
 }
 
@@ -36,6 +38,7 @@ pub async fn hold(
     mut input: Batches,
     keys: Vec<Arc<dyn PhysicalExpr>>,
     depth: u64,
+    expected_rows: usize,
 ) -> Result<Held> {
     // Coalescing also lets go of the buffers that filtered strings still point into.
     let mut coalescer = BatchCoalescer::new(run.input()?.schema(), BATCH_ROWS);
@@ -45,6 +48,7 @@ pub async fn hold(
         scatter: None,
         keys,
         depth,
+        expected_rows,
         run,
     };
     let mut has_ended = false;
@@ -79,7 +83,10 @@ impl Held {
         let needed =
             2 * get_record_batch_memory_size(&batch) + batch.num_rows() * TABLE_BYTES_PER_ROW;
         let pool = self.run.context.memory_pool();
-        let has_room = !matches!(pool.memory_limit(), MemoryLimit::Finite(limit) if pool.reserved() + needed > limit / 3 * 2);
+        // Memory that would be filled only to be scattered is better not touched at all.
+        let rows = self.batches.len() * BATCH_ROWS + batch.num_rows();
+        let foreseen = ((self.memory.size() + needed) / rows).saturating_mul(self.expected_rows);
+        let has_room = foreseen.max(pool.reserved() + needed) <= self.run.memory_limit() / 3 * 2;
         self.batches.push(batch);
         if self.is_in_memory() && (has_room || self.memory.size() + needed <= ALWAYS_HELD_BYTES) {
             self.memory.grow(needed);
@@ -97,7 +104,7 @@ impl Held {
             Some(scatter) => scatter,
             None => {
                 Scatter::new(&self.run, self.run.input()?.schema(), self.keys.clone(), self.depth)?
-                    .on_disk()?
+                    .sparingly()
             }
         };
         self.batches.drain(..).try_for_each(|batch| scatter.add(&batch))?;

@@ -4,7 +4,8 @@
 //!
 //! - A map join holds one side and streams the other past it, on whichever threads that side
 //!   arrives, so a hot key idles none. The held keys are offered to the other side's scans first.
-//! - If the held side does not fit, both sides are scattered to disk by key and joined part by part.
+//! - If the held side does not fit, both sides are scattered by key, mostly to disk, and joined
+//!   part by part.
 //! - Tables that are bucketed alike are joined bucket by bucket, by merging if they are sorted.
 //!
 //! Only the last needs any partitioning: a partition of each input for each bucket. None promises
@@ -43,6 +44,8 @@ pub struct JoinExec {
     method: JoinMethod,
     /// The sets to fill, each with the number of its key.
     key_sets: Vec<(usize, Arc<KeySet>)>,
+    /// About how many rows the held side has, or 0 if that is only a guess.
+    held_rows: usize,
     prepared: Barrier<Prepared>,
     next_bucket: AtomicUsize,
 }
@@ -50,7 +53,7 @@ pub struct JoinExec {
 /// A join whose held side has been read.
 enum Prepared {
     InMemory { join: Arc<dyn ExecutionPlan>, _held: Vec<Held> },
-    OnDisk { held: Scattered, streamed: Scattered, depth: u64 },
+    InParts { held: Scattered, streamed: Scattered, depth: u64 },
 }
 
 impl JoinExec {
@@ -59,12 +62,14 @@ impl JoinExec {
         matcher: Matcher,
         method: JoinMethod,
         key_sets: Vec<(usize, Arc<KeySet>)>,
+        held_rows: usize,
     ) -> Self {
         Self {
             held,
             matcher: Arc::new(matcher),
             method,
             key_sets,
+            held_rows,
             prepared: Barrier::default(),
             next_bucket: AtomicUsize::new(0),
         }
@@ -101,23 +106,32 @@ impl Operator for JoinExec {
             return Ok(stream::iter(joins).try_flatten().boxed());
         }
         let (matcher, key_sets) = (self.matcher.clone(), self.key_sets.clone());
-        let work = prepare(matcher.clone(), run.over(self.held.clone()), run.clone(), key_sets, 0);
+        let work = prepare(
+            matcher.clone(),
+            run.over(self.held.clone()),
+            run.clone(),
+            key_sets,
+            self.held_rows,
+            0,
+        );
         Ok(self.prepared.then(run.ending(), work, move |prepared| output(prepared, matcher, run)))
     }
 }
 
-/// Reads the held side, and the streamed side too if they must go to disk. `depth` counts how
+/// Reads the held side, and the streamed side too if they must be scattered. `depth` counts how
 /// often these rows have been scattered before.
 fn prepare(
     matcher: Arc<Matcher>,
     held: Run,
     streamed: Run,
     key_sets: Vec<(usize, Arc<KeySet>)>,
+    held_rows: usize,
     depth: u64,
 ) -> BoxFuture<'static, Result<Prepared>> {
     async move {
-        let parts =
-            held.consume_all(|run, batches| hold(run, batches, matcher.held_keys(), depth)).await?;
+        let parts = held
+            .consume_all(|run, batches| hold(run, batches, matcher.held_keys(), depth, held_rows))
+            .await?;
         if parts.iter().all(Held::is_in_memory) {
             let batches: Vec<_> = parts.iter().flat_map(Held::batches).cloned().collect();
             for (key, set) in key_sets {
@@ -131,7 +145,7 @@ fn prepare(
         let schema = streamed.input()?.schema();
         let scatter = |run: Run, batches: Batches| {
             let scatter = Scatter::new(&run, schema.clone(), matcher.streamed_keys(), depth)
-                .and_then(Scatter::on_disk);
+                .map(Scatter::sparingly);
             async move {
                 batches
                     .try_fold(scatter?, async |mut scatter, batch| {
@@ -141,7 +155,7 @@ fn prepare(
             }
         };
         let streamed = Scattered::new(streamed.consume_all(scatter).await?)?;
-        Ok(Prepared::OnDisk { held, streamed, depth })
+        Ok(Prepared::InParts { held, streamed, depth })
     }
     .boxed()
 }
@@ -152,7 +166,7 @@ fn output(prepared: Arc<Prepared>, matcher: Arc<Matcher>, run: Run) -> Batches {
     let pieces = std::iter::from_fn(move || match &*prepared {
         Prepared::InMemory { join, .. } => (!std::mem::replace(&mut started, true))
             .then(|| matcher::read(join, run.partition, &run)),
-        Prepared::OnDisk { held, streamed, depth } => held.next_parts().map(|parts| {
+        Prepared::InParts { held, streamed, depth } => held.next_parts().map(|parts| {
             Ok(join_alone(
                 matcher.clone(),
                 held.take(parts.clone()),
@@ -174,7 +188,8 @@ fn join_alone(
     depth: u64,
 ) -> Batches {
     let run = Run { partition: 0, ..run };
-    let prepared = prepare(matcher.clone(), run.over(held), run.over(streamed), Vec::new(), depth);
+    let prepared =
+        prepare(matcher.clone(), run.over(held), run.over(streamed), Vec::new(), 0, depth);
     prepared
         .map_ok(|prepared| output(Arc::new(prepared), matcher, run))
         .try_flatten_stream()

@@ -36,6 +36,7 @@ impl Builder<'_> {
                 "Sort-merge bucket join, with no shuffle or sort".to_owned()
             }
         };
+        let held_rows = held.measured_rows().map_or(0, |rows| rows as usize / self.tasks.count);
         let conditions = join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.filter);
         let below = with(needed, referenced(conditions));
         let (held, streamed) = (self.exactly(held, &below)?, self.exactly(streamed, &below)?);
@@ -81,7 +82,7 @@ impl Builder<'_> {
             } else {
                 streamed.partitions().min(self.threads)
             };
-            JoinExec::new(held.exec.clone(), matcher, join.method, key_sets).plan(
+            JoinExec::new(held.exec.clone(), matcher, join.method, key_sets, held_rows).plan(
                 Some(streamed.exec.clone()),
                 schema,
                 partitions,
