@@ -223,6 +223,7 @@ impl Buckets {
         for pass in 0..passes {
             let takes_part = |hash: u64| passes == 1 || (hash >> 32 & 0xF_FFFF) % passes == pass;
             let mut read_back = Bucket::default();
+            let mut excess = None;
             for (file, range) in spills() {
                 let chunk = file.read(range)?;
                 if passes == 1 {
@@ -231,6 +232,13 @@ impl Buckets {
                 }
                 for record in Record::all(&chunk).filter(|record| takes_part(record.hash())) {
                     read_back.push(record);
+                }
+                // More passes cannot divide the rows of one key. They are ranked and given out at once.
+                if let Some(bytes) = read_back.held.checked_sub(2 * room) {
+                    let excess = excess.get_or_insert_with(|| {
+                        all[0].run.reserve("rows that tie for one rank", false)
+                    });
+                    excess.try_resize(3 * bytes)?;
                 }
             }
             selection.run(
