@@ -3,6 +3,7 @@
 mod ahead;
 mod concat;
 mod counter;
+mod cutoff;
 mod encode;
 mod explode;
 mod feed;
@@ -31,6 +32,7 @@ mod write;
 pub use ahead::read_ahead;
 pub use concat::ConcatExec;
 pub use counter::{CounterExec, NumberExec};
+pub use cutoff::{Cutoff, CutoffExec};
 pub use encode::EncodeExec;
 pub use explode::ExplodeExec;
 pub use fetch::{FetchExec, MAX_FETCHED_RANK};

@@ -35,6 +35,7 @@ pub use self::format::{
 };
 pub use self::lines::{Block, LineOptions, LineReader, LineWriter};
 pub use self::output::Output;
+pub use self::prune::Bounds;
 pub use self::report::{Example, ReadReport, Unparsed};
 pub use self::serde::Storage;
 pub use self::sieve::{Condition, RowTest, Sieve, true_rows};

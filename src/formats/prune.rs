@@ -11,7 +11,7 @@ use datafusion::common::{self, ScalarValue};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::pruning::{PruningPredicateBuilder, PruningStatistics};
 
-use super::ReadRequest;
+use super::{Condition, ReadRequest};
 use crate::error::Result;
 use crate::types::Type;
 
@@ -24,13 +24,27 @@ pub struct Bounds {
     pub null_counts: UInt64Array,
 }
 
-/// Whether each container may hold a row that passes the request's filter. `bounds` takes the
-/// number of a table's column.
+/// Whether each container may hold a row that passes the request's filter and conditions. `bounds`
+/// takes the number of a table's column.
 pub fn may_match(
     request: &ReadRequest,
     row_counts: UInt64Array,
     bounds: &dyn Fn(usize) -> Option<Bounds>,
 ) -> Result<Vec<bool>> {
+    let statistics = Statistics { request, row_counts, bounds };
+    let mut verdicts = by_filter(&statistics)?;
+    for Condition { columns, test } in &request.conditions {
+        if let [column] = columns[..]
+            && let Some(ruled_out) = test.rules_out(&|| statistics.exact(column))?
+        {
+            ruled_out.set_indices().for_each(|container| verdicts[container] = false);
+        }
+    }
+    Ok(verdicts)
+}
+
+fn by_filter(statistics: &Statistics<'_>) -> Result<Vec<bool>> {
+    let Statistics { request, row_counts, .. } = statistics;
     let Some(filter) = request.filter.clone().filter(|_| !row_counts.is_empty()) else {
         return Ok(vec![true; row_counts.len()]);
     };
@@ -48,7 +62,7 @@ pub fn may_match(
     let predicate = PruningPredicateBuilder::new()
         .with_file_schema(Arc::new(Schema::new(fields)))
         .try_build(filter.data)?;
-    Ok(predicate.prune(&Statistics { request, row_counts, bounds })?)
+    Ok(predicate.prune(statistics)?)
 }
 
 struct Statistics<'a> {
@@ -59,10 +73,20 @@ struct Statistics<'a> {
 
 impl Statistics<'_> {
     /// The bounds, unless reading converts the values in a way that could reorder or drop them.
-    fn of(&self, column: &common::Column) -> Option<Bounds> {
-        let index: usize = column.name.parse().ok()?;
-        let (bounds, ty) = ((self.bounds)(index)?, &self.request.columns[index].ty);
+    fn usable(&self, index: usize) -> Option<Bounds> {
+        let (bounds, ty) = ((self.bounds)(index)?, &self.request.columns.get(index)?.ty);
         (bounds.ty == *ty && !ty.is_nested() && !matches!(ty, Type::Char(_))).then_some(bounds)
+    }
+
+    fn of(&self, column: &common::Column) -> Option<Bounds> {
+        self.usable(column.name.parse().ok()?)
+    }
+
+    /// The same, if every bound that is not NULL holds in skep's order.
+    fn exact(&self, index: usize) -> Option<Bounds> {
+        let bounds =
+            self.usable(index).filter(|it| !matches!(it.ty, Type::Float | Type::Double))?;
+        Some(Bounds { min: reliable(bounds.min)?, max: reliable(bounds.max)?, ..bounds })
     }
 }
 

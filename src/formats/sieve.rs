@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 
+use super::prune::Bounds;
 use crate::error::Result;
 
 #[derive(Clone, Debug)]
@@ -19,6 +20,12 @@ pub struct Condition {
 pub trait RowTest: Debug + Send + Sync {
     /// `arrays` hold the condition's columns, in its order.
     fn evaluate(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<BooleanArray>;
+
+    /// For a test of one column that no `filter` covers: which containers with these bounds have no
+    /// row that passes. `None` if it cannot tell.
+    fn rules_out(&self, _bounds: &dyn Fn() -> Option<Bounds>) -> Result<Option<BooleanBuffer>> {
+        Ok(None)
+    }
 }
 
 impl Condition {

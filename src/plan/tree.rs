@@ -333,6 +333,18 @@ impl Node {
     }
 }
 
+impl Op {
+    /// Whether it computes or filters by something that is drawn anew for each row.
+    pub fn is_volatile(&self) -> bool {
+        match self {
+            Self::Compute(definitions) => definitions.iter().any(|(_, expr)| expr.is_volatile()),
+            Self::Filter(condition) => condition.is_volatile(),
+            Self::Join(join) => join.filter.as_ref().is_some_and(Expr::is_volatile),
+            _ => false,
+        }
+    }
+}
+
 impl TableScan {
     pub fn output(&self, name: &str) -> Option<&ScanOutput> {
         self.columns.iter().find(|(other, _)| other == name).map(|(_, output)| output)

@@ -1,7 +1,8 @@
 //! Keeps the first rows of each key, without sorting.
 //!
-//! Needs no partitioning and no order: it exchanges its own records. Promises no order. Ties go to
-//! the row with the lower position, so the result is the same on any number of threads.
+//! Needs no partitioning and no order: it exchanges its own records. Promises only that a
+//! key's rows come together and in order. Ties go to the row with the lower position, so the result
+//! is the same on any number of threads.
 //!
 //! ```text
 //! key  order  position            position  rank

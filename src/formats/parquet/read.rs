@@ -92,7 +92,7 @@ impl Reader {
     ) -> Result<Self> {
         let tested =
             request.conditions.iter().flat_map(|condition| &condition.columns).copied().collect();
-        let sieve = Sieve::new(std::mem::take(&mut request.conditions), request.only.take());
+        let sieve = Sieve::new(request.conditions.clone(), request.only.take());
         let source = Source {
             evolution: evolution(footer.metadata().file_metadata(), request.zone),
             by_position: request.is_set(properties, "parquet.column.index.access"),

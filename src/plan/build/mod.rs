@@ -11,8 +11,10 @@ mod scan;
 mod sink;
 mod sort;
 mod step;
+mod top;
 mod window;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -31,6 +33,7 @@ use itertools::Itertools;
 pub use self::exchange::stages;
 pub use self::scan::{KeySets, scan_of};
 pub use self::step::{Boundary, Link, Step};
+use self::top::MOST_TOP_ROWS;
 use super::apply::ApplyExec;
 use super::engine::Environment;
 use super::explain;
@@ -38,7 +41,7 @@ use super::lower::Statement;
 use super::tree::{Apply, Definition, Name, Names, Node, Op, referenced};
 use crate::cluster::Tasks;
 use crate::error::Result;
-use crate::exec::{ExplodeExec, NumberExec, Operator, ReplayExec, Spool};
+use crate::exec::{Cutoff, ExplodeExec, NumberExec, Operator, ReplayExec, Spool};
 
 /// The steps of the shared plans, and then those of the statement.
 pub fn build(statement: &Statement, environment: &Environment, tasks: Tasks) -> Result<Vec<Step>> {
@@ -48,6 +51,8 @@ pub fn build(statement: &Statement, environment: &Environment, tasks: Tasks) -> 
         tasks,
         shared: statement.shared.iter().map(|_| Default::default()).collect(),
         key_sets: KeySets::default(),
+        cutoffs: HashMap::new(),
+        ignores_repeats: false,
     };
     let columns = statement.columns.iter().map(|(column, name)| (column, name.clone()));
     let root = builder.build(&statement.root, &only(columns.clone().map(|(column, _)| column)))?;
@@ -99,6 +104,10 @@ struct Builder<'a> {
     tasks: Tasks,
     shared: Vec<Demand>,
     key_sets: KeySets,
+    /// Tests for the scans that are still to be built, by the column that each is for.
+    cutoffs: HashMap<Name, Arc<Cutoff>>,
+    /// Whether it makes no difference how often the next scan gives a row.
+    ignores_repeats: bool,
 }
 
 /// What the consumers of a shared plan expect of it.
@@ -151,7 +160,10 @@ impl Builder<'_> {
             Op::Counter { sort, keys, count, .. } => self.counter(sort, keys, count, input, needed),
             Op::Join(join) => self.join(join, input, &node.inputs[1], needed),
             Op::Union { columns, branches } => self.union(columns, branches, &node.inputs, needed),
-            Op::Sort { keys, limit } => self.sorted(input, needed, &[], keys, *limit),
+            Op::Sort { keys, limit: Some(limit @ 1..=MOST_TOP_ROWS) } if !keys.is_empty() => {
+                self.top(keys, *limit, input, needed)
+            }
+            Op::Sort { keys, .. } => self.sorted(input, needed, &[], keys),
             Op::Limit { skip, fetch } => self.limit(*skip, *fetch, input, needed),
             Op::Sequential => {
                 let threads = std::mem::replace(&mut self.threads, 1);

@@ -34,7 +34,7 @@ impl KeySets {
 
 impl Builder<'_> {
     pub(super) fn scan(&mut self, table: &TableScan, needed: &Names) -> Result<Step> {
-        let scan = scan_of(table, needed, self.environment, &mut self.key_sets)?;
+        let mut scan = scan_of(table, needed, self.environment, &mut self.key_sets)?;
         let Listing { table_name, description, .. } = &*table.listing;
         let mut text = format!("Scan {table_name}: {description}; {}", columns_read(&scan.schema));
         if !table.conditions.is_empty() {
@@ -48,6 +48,19 @@ impl Builder<'_> {
                 "; only {} that a join can match",
                 table.key_sets.iter().map(|(name, _)| name).unique().join(" and ")
             );
+        }
+        for (name, test) in self.cutoffs.extract_if(|name, _| table.output(name).is_some()) {
+            text += &format!("; only {name} that can be among the first");
+            let columns = table.data_column(&name).into_iter().collect();
+            scan.conditions.push(Condition { columns, test });
+        }
+        let is_partition_key = |output: &ScanOutput| matches!(output, ScanOutput::PartitionKey(_));
+        if std::mem::take(&mut self.ignores_repeats)
+            && scan.conditions.is_empty()
+            && scan.outputs.iter().all(is_partition_key)
+        {
+            scan.rows_per_split = Some(scan.rows_per_split.unwrap_or(1));
+            text += "; one row of each split";
         }
         let exec = match table.by_bucket {
             true => scan.plan_in_groups(table.listing.splits_by_bucket()),

@@ -43,7 +43,6 @@ impl Builder<'_> {
                 &only(columns.iter().chain(reducer)),
                 reducer.cloned().as_slice(),
                 sort,
-                None,
             )?,
         };
         let reducer = reducer.map(|name| step.index(name)).transpose()?;

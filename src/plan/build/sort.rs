@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::physical_expr::expressions::col;
-use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use itertools::Itertools;
 
@@ -14,9 +13,6 @@ use crate::error::Result;
 use crate::exec::{CounterExec, Operator, RangeSortExec, SortKeyExec};
 use crate::plan::explain;
 use crate::plan::tree::{Key, Name, Names, Node, Op};
-
-/// A heap cannot spill, so a larger LIMIT takes a whole sort.
-const MOST_ROWS_IN_HEAP: usize = 50_000;
 
 impl Builder<'_> {
     /// The rows of `node`, with equal `together` next to each other and in the order of `keys`.
@@ -27,19 +23,15 @@ impl Builder<'_> {
         needed: &Names,
         together: &[Name],
         keys: &[Key],
-        limit: Option<usize>,
     ) -> Result<Step> {
         let keys = unique(together.iter().cloned().map(Key::ascending).chain(keys.iter().cloned()));
         let with_keys = with(needed, keys.iter().map(|key| &key.name));
         let step = self.exactly(node, &with_keys)?;
         if !together.is_empty() || keys.is_empty() || !step.is_spread() {
-            return self.sort(self.keyed(step, together)?, needed, together.len(), &keys, limit);
+            return self.sort(self.keyed(step, together)?, needed, together.len(), &keys);
         }
-        let step = self.collected(self.sort(step, &with_keys, 0, &keys, limit)?);
-        match limit.filter(|&limit| limit <= MOST_ROWS_IN_HEAP) {
-            Some(_) => self.sort(step, needed, 0, &keys, limit),
-            None => merged(step, &keys)?.extended(needed, &[]),
-        }
+        let step = self.collected(self.sort(step, &with_keys, 0, &keys)?);
+        merged(step, &keys)?.extended(needed, &[])
     }
 
     /// The rows of `node`, on the workers that `place` sends them to. If `node` is a sort, each
@@ -55,25 +47,15 @@ impl Builder<'_> {
             return place(self, step);
         };
         let step = self.exactly(&node.inputs[0], &with(needed, keys.iter().map(|it| &it.name)))?;
-        self.sort(place(self, step)?, needed, 0, &unique(keys.iter().cloned()), None)
+        self.sort(place(self, step)?, needed, 0, &unique(keys.iter().cloned()))
     }
 
     /// Sorts the rows on each worker. The first `together` of the `keys` make a group.
-    fn sort(
-        &self,
-        step: Step,
-        needed: &Names,
-        together: usize,
-        keys: &[Key],
-        limit: Option<usize>,
-    ) -> Result<Step> {
+    fn sort(&self, step: Step, needed: &Names, together: usize, keys: &[Key]) -> Result<Step> {
         if keys.is_empty() {
             return Ok(step.gathered());
         }
         let text = format!("Sort by {}", explain::keys(keys));
-        if let Some(limit) = limit.filter(|&limit| limit <= MOST_ROWS_IN_HEAP) {
-            return top(step, keys, limit, &text);
-        }
         let columns = step.sort_columns(keys)?;
         let carried = step.indices_among(needed);
         let schema = Arc::new(step.schema().project(&carried)?);
@@ -100,7 +82,7 @@ impl Builder<'_> {
         input: &Node,
         needed: &Names,
     ) -> Result<Step> {
-        let step = self.sorted(input, &with(needed, keys), &[], sort, None)?;
+        let step = self.sorted(input, &with(needed, keys), &[], sort)?;
         let exec = CounterExec { keys: step.indices(keys)? }.plan_adding(
             step.exec.clone(),
             count,
@@ -113,7 +95,7 @@ impl Builder<'_> {
     }
 }
 
-fn unique(keys: impl Iterator<Item = Key>) -> Vec<Key> {
+pub(super) fn unique(keys: impl Iterator<Item = Key>) -> Vec<Key> {
     keys.unique_by(|key| key.name.clone()).collect()
 }
 
@@ -131,19 +113,4 @@ fn merged(step: Step, keys: &[Key]) -> Result<Step> {
 
 fn sort_expr(key: &Key, schema: &Schema) -> Result<PhysicalSortExpr> {
     Ok(PhysicalSortExpr::new(col(&key.name, schema)?, key.options))
-}
-
-/// The first `limit` rows, from a heap in each partition.
-fn top(step: Step, keys: &[Key], limit: usize, text: &str) -> Result<Step> {
-    let order: Vec<_> = keys.iter().map(|key| sort_expr(key, &step.schema())).try_collect()?;
-    let Some(order) = LexOrdering::new(order).filter(|_| limit > 0) else { return Ok(step) };
-    let heap = SortExec::new(order.clone(), step.exec.clone())
-        .with_preserve_partitioning(true)
-        .with_fetch(Some(limit));
-    let step = step.then(Arc::new(heap)).saying(format!("{text}, keeping the first {limit}"));
-    if step.partitions() == 1 {
-        return Ok(step);
-    }
-    let merge = SortPreservingMergeExec::new(order, step.exec.clone()).with_fetch(Some(limit));
-    Ok(step.then(Arc::new(merge)).saying("Merge the sorted rows").starting(Boundary::Reducers))
 }

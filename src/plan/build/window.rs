@@ -32,7 +32,7 @@ impl Builder<'_> {
         }
         let needed = with(needed, referenced(calls.iter().map(|(_, call)| call)));
         let keys = [frame.order.as_slice(), &frame.ties].concat();
-        let mut step = self.sorted(input, &needed, &frame.partition, &keys, None)?;
+        let mut step = self.sorted(input, &needed, &frame.partition, &keys)?;
         // DataFusion finds a row's peers by comparing keys, and cannot compare nested ones as the
         // sort did. It is given the bytes that they were sorted by.
         let mut peers = None;
