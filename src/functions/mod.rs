@@ -23,7 +23,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
 
-pub use aggregate::{Aggregate, depends_on_order, for_sliding_frame};
+pub use aggregate::{Aggregate, depends_on_order, for_sliding_frame, ignores_repeats};
 pub use call::Call;
 pub use constant::{constant, narrow_constant, text};
 pub use guard::require;

@@ -56,12 +56,8 @@ impl Types {
             Op::Aggregate(aggregate) => {
                 self.define(&aggregate.groups)?;
                 self.define(&aggregate.calls)?;
-                if let Some((sets, id)) = &aggregate.sets {
-                    let repeats = sets.iter().counts().into_values().max().unwrap_or(1) - 1;
-                    self.add(
-                        id,
-                        logical::Aggregate::grouping_id_type(aggregate.groups.len(), repeats),
-                    );
+                if let Some((_, id)) = &aggregate.sets {
+                    self.add(id, logical::Aggregate::grouping_id_type(aggregate.groups.len(), 0));
                 }
             }
             Op::FirstRows(first_rows) => self.add(&first_rows.rank, DataType::UInt64),

@@ -103,6 +103,11 @@ pub fn depends_on_order(name: &str) -> bool {
     matches!(name, "group_first" | "collect_list" | "collect_set" | "array_agg" | "string_agg")
 }
 
+/// Whether an aggregate call gives the same if some of its rows come twice.
+pub fn ignores_repeats(call: &Expr) -> bool {
+    matches!(call, Expr::AggregateFunction(call) if call.params.distinct || matches!(call.func.name(), "min" | "max"))
+}
+
 family!("Aggregates", Aggregate {
     "count", "count(*), count([DISTINCT] a, ...)", "The number of rows, or of rows in which no argument is NULL." => count;
     "sum", "sum(x)", "The sum: BIGINT for integers, DECIMAL with ten more digits, else DOUBLE. Aggregates skip NULL." => sum;

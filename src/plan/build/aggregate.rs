@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::{Boundary, Builder, Compiler, Step, only, wanted};
 use crate::error::Result;
 use crate::exec::{GroupExec, MapSideExec, Operator, UnorderedExec};
-use crate::functions::with_fast_text_equality;
+use crate::functions::{ignores_repeats, with_fast_text_equality};
 use crate::plan::nodes::column;
 use crate::plan::tree::{Aggregate, Name, Names, Node, Op, referenced};
 
@@ -30,6 +30,11 @@ impl Builder<'_> {
         }
         let exprs = aggregate.groups.iter().chain(calls.iter().copied()).map(|(_, expr)| expr);
         let (below, columns) = (only(referenced(exprs)), key_columns(aggregate));
+        self.ignores_repeats = self.environment.rules_are_on()
+            && input.plain_scan().is_some()
+            && !input.any(&Op::is_volatile)
+            && calls.iter().all(|(_, call)| ignores_repeats(call) && !call.is_volatile())
+            && !aggregate.groups.iter().any(|(_, key)| key.is_volatile());
         let mut step = match input.op {
             // A function of order needs each group's rows on one worker before they are sorted.
             Op::Sort { .. } if !columns.is_empty() => {
@@ -92,9 +97,12 @@ impl Builder<'_> {
             true => self.keyed(step, &names(groups)),
             false => Ok(step.spread_by(spread_keys.clone())),
         };
+        let with_id = |step: Step| match &aggregate.sets {
+            Some((_, id)) => step.with_name_at(aggregate.groups.len(), id),
+            None => Ok(step),
+        };
         if (step.partitions() > 1 || is_apart)
             && !groups.is_empty()
-            && aggregate.sets.is_none()
             && self.environment.rules_are_on()
         {
             let schema = stage(AggregateMode::Single, &groups, &step)?.schema();
@@ -105,9 +113,9 @@ impl Builder<'_> {
                 true => (step.then(exec).saying(format!("{text} (map side)")), text),
                 false => (step.then(exec), format!("{text}, map side first")),
             };
-            let step = brought_together(step, &groups)?;
+            let step = brought_together(step, &groups.as_final())?;
             let exec = GroupExec::new(partial).plan(Some(step.exec.clone()), schema, self.threads);
-            return Ok(step.then(exec).saying(text).starting(Boundary::Reducers));
+            return with_id(step.then(exec).saying(text).starting(Boundary::Reducers));
         }
         let mut mode = AggregateMode::Single;
         if step.partitions() > 1 || is_apart || aggregate.sets.is_some() {
@@ -122,11 +130,7 @@ impl Builder<'_> {
         } else {
             step = brought_together(step, &groups)?;
         }
-        step = run(mode, &groups, step)?.saying(text);
-        match &aggregate.sets {
-            Some((_, id)) => step.with_name_at(aggregate.groups.len(), id),
-            None => Ok(step),
-        }
+        with_id(run(mode, &groups, step)?.saying(text))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::exec::Ranking;
 use crate::functions;
 use crate::plan::explain;
 use crate::plan::nodes::column;
-use crate::plan::tree::{Aggregate, FirstRows, Frame, Key, Name, Node, Op};
+use crate::plan::tree::{Aggregate, FirstRows, Frame, Key, Name, Op};
 
 impl Lowering<'_> {
     pub(super) fn aggregate(&mut self, aggregate: &logical::Aggregate) -> Result<Lowered> {
@@ -53,7 +53,9 @@ impl Lowering<'_> {
         } else {
             self.forget_order(&mut lowered, "no aggregate depends on it");
             if left_out.is_none() && self.environment.rules_are_on() {
-                self.group_distinct_values(&mut lowered.node, &mut keys, &mut calls);
+                let results = aggregate.schema.fields().iter().tail(calls.len());
+                let types = results.map(|result| result.data_type()).collect_vec();
+                self.group_distinct_values(&mut lowered.node, &mut keys, &mut calls, &types)?;
             }
         }
 
@@ -72,52 +74,6 @@ impl Lowering<'_> {
         let columns = position.iter().chain(calls.iter().map(|(name, _)| name)).cloned().collect();
         lowered.node.push(Op::Aggregate(Aggregate { groups, sets, calls }));
         Ok(Lowered { node: lowered.node, columns, position, arrangement: None })
-    }
-
-    /// If every call is over the same DISTINCT values, or does not mind repeats, groups by those
-    /// first. That runs on every core and can spill, which one set of values for each group cannot.
-    fn group_distinct_values(&mut self, node: &mut Node, keys: &mut Vec<Name>, calls: &mut [Expr]) {
-        let functions = calls.iter_mut().map(|call| match call {
-            Expr::AggregateFunction(call) if call.params.filter.is_none() => Some(call),
-            _ => None,
-        });
-        let Some(functions) = functions.collect::<Option<Vec<_>>>() else { return };
-        let Some(values) =
-            functions.iter().find(|call| call.params.distinct).map(|call| call.params.args.clone())
-        else {
-            return;
-        };
-        let fits = |call: &&mut AggregateFunction| {
-            call.params.args == values
-                && (call.params.distinct || matches!(call.func.name(), "min" | "max"))
-        };
-        if !functions.iter().all(fits) {
-            return;
-        }
-        let inputs = keys
-            .iter()
-            .map(|key| column(key))
-            .chain(values.iter().filter(|value| value.as_literal().is_none()).cloned());
-        let groups =
-            inputs.map(|input| (self.name(&explain::abridged(&input)), input)).collect_vec();
-        if groups.is_empty() {
-            return;
-        }
-        let mut names = groups.iter().map(|(name, _)| name.clone());
-        *keys = names.by_ref().take(keys.len()).collect();
-        let grouped = |value: Expr| {
-            value
-                .as_literal()
-                .is_none()
-                .then(|| names.next())
-                .flatten()
-                .map_or(value, |name| column(&name))
-        };
-        let values = values.into_iter().map(grouped).collect_vec();
-        for call in functions {
-            (call.params.args, call.params.distinct) = (values.clone(), false);
-        }
-        node.push(Op::Aggregate(Aggregate { groups, sets: None, calls: Vec::new() }));
     }
 
     fn first_row_of_groups(

@@ -4,6 +4,7 @@
 //! an [`Arrangement`], until some consumer asks for as much of it as it can observe.
 
 mod aggregate;
+mod distinct;
 mod order;
 mod ranks;
 mod shared;
