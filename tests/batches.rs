@@ -20,7 +20,7 @@ fn with_table(flags: &[&str]) -> (Server, Client) {
         let (g, mixed) =
             (if n.is_multiple_of(9) { n % 700 } else { n % 2 * 350 }, n * 7919 % 10_007);
         let day = if n.is_multiple_of(3) { 500 } else { mixed % 1000 };
-        match n % 11 == 0 || (200..260).contains(&day) {
+        match n.is_multiple_of(11) || (200..260).contains(&day) {
             true => format!("{n},{g},{day}\n"),
             false => format!("{n},{g},{day},{mixed},-{mixed}.25,{mixed}.5,text number {mixed}\n"),
         }
