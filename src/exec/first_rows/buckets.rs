@@ -233,10 +233,13 @@ impl Buckets {
                 for record in Record::all(&chunk).filter(|record| takes_part(record.hash())) {
                     read_back.push(record);
                 }
-                // More passes cannot divide the rows of one key. They are ranked and given out at once.
-                if let Some(bytes) = read_back.held.checked_sub(2 * room) {
+                // More passes cannot divide the rows of one key, so its winners have to fit.
+                if read_back.held > 2 * room.max(read_back.held_after_weeding) {
+                    read_back.weed(selection);
+                }
+                if let Some(bytes) = read_back.held_after_weeding.checked_sub(2 * room) {
                     let excess = excess.get_or_insert_with(|| {
-                        all[0].run.reserve("rows that tie for one rank", false)
+                        all[0].run.reserve("the first rows of one key", false)
                     });
                     excess.try_resize(3 * bytes)?;
                 }
