@@ -212,3 +212,43 @@ fn a_limit_takes_the_first_rows_of_the_whole_order() {
     let plan = client.run("EXPLAIN SELECT * FROM p ORDER BY v DESC LIMIT 3").join("\n");
     assert!(plan.contains("only v that can be among the first"), "{plan}");
 }
+
+#[test]
+fn the_rows_that_lose_need_not_fit_in_memory() {
+    let (_server, client) = with_table(&["--threads", "2", "--memory-limit", "24MB"]);
+    let rows = "SELECT n * 4 + i AS k, rpad(n, 800, '.') AS wide
+                FROM t LATERAL VIEW posexplode(split(space(3), '')) e AS i, c";
+    let first = format!("SELECT * FROM ({rows}) a ORDER BY k DESC LIMIT 9000");
+    assert_eq!(
+        client.run(&format!("SELECT min(k), sum(length(wide)) FROM ({first}) b")),
+        [format!("{} {}", 4 * ROWS - 9000, 9000 * 800)]
+    );
+}
+
+#[test]
+fn nans_of_either_sign_are_one_key() {
+    let (_server, client) = with_table(&["--threads", "3"]);
+    let nan = "exp(1e3 + n) - exp(1e3 + n)";
+    let x = format!("CASE n % 3 WHEN 0 THEN {nan} WHEN 1 THEN -({nan}) ELSE 1.5D END");
+    for key in
+        ["x", "cast(x AS FLOAT)", "array(x)", "map('a', x)", "struct(1, array(cast(x AS FLOAT)))"]
+    {
+        let with = format!(
+            "WITH k AS (SELECT n, {key} AS k FROM (SELECT n, {x} AS x FROM t WHERE n % 5000 < 3) x)"
+        );
+        for (sql, expected) in [
+            ("SELECT count(*) AS c FROM k GROUP BY k ORDER BY c", &["8", "16"][..]),
+            (
+                "SELECT count(DISTINCT k), count(DISTINCT k, 1), size(collect_set(k)) FROM k",
+                &["2 2 2"],
+            ),
+            ("SELECT count(*) FROM k a JOIN k b ON a.k = b.k", &["320"]),
+            ("SELECT n FROM k ORDER BY k, n LIMIT 1", &["2"]),
+            ("SELECT n FROM k ORDER BY k DESC, n LIMIT 2", &["0", "1"]),
+        ] {
+            assert_eq!(client.run(&format!("{with} {sql}")), expected, "{key}: {sql}");
+        }
+    }
+    let sorted = format!("SELECT sort_array(array({x}, 2D)) FROM t WHERE n < 2");
+    assert_eq!(client.run(&sorted), ["{2,NaN}"; 2]);
+}

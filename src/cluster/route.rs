@@ -9,7 +9,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt16Array};
 use arrow::compute::{BatchCoalescer, filter_record_batch};
 use arrow::datatypes::{Int32Type, UInt16Type, UInt64Type};
-
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;

@@ -16,7 +16,7 @@ use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 
 use crate::error::Result;
-use crate::types::{ordered_bits, short};
+use crate::types::{nan, ordered_bits, short};
 
 /// The first byte of an integer is this, plus or minus its length.
 const ZERO: u8 = 0x80;
@@ -62,7 +62,7 @@ impl KeyColumn {
             other => {
                 // A descending key is inverted whole, so inner NULLs are first here either way.
                 let converter = RowConverter::new(vec![SortField::new(other.clone())])?;
-                Values::Other(converter.convert_columns(std::slice::from_ref(array))?)
+                Values::Other(converter.convert_columns(&[nan::unified(array)?])?)
             }
         };
         Ok(Self {
@@ -133,10 +133,10 @@ pub fn hashes_of(keys: &[ArrayRef]) -> Result<Vec<u64>> {
     Ok(hashes)
 }
 
-/// Values that Arrow orders and tells apart as skep does `keys`.
+/// Values that Arrow tells apart as skep does `keys`, and orders so too unless they are nested.
 pub fn comparable(keys: &ArrayRef) -> Result<ArrayRef> {
     if !keys.data_type().is_floating() {
-        return Ok(Arc::clone(keys));
+        return nan::unified(keys);
     }
     let doubles = cast(keys, &DataType::Float64)?;
     let doubles = doubles.as_primitive::<Float64Type>();

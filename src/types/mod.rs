@@ -9,6 +9,7 @@ mod hash;
 pub mod java_regex;
 pub mod json;
 mod name;
+pub mod nan;
 pub mod nested;
 pub mod ordered_bits;
 pub mod parse;

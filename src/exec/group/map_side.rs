@@ -204,7 +204,6 @@ impl Summing {
         states: &[Vec<ArrayRef>],
     ) -> Result<Vec<RecordBatch>> {
         let (others, set) = (0..self.sets.len(), &self.sets[number]);
-
         let (schema, groups, mut results) = (self.exec.partial.schema(), keys[0].len(), Vec::new());
         for start in (0..groups).step_by(BATCH_ROWS) {
             let count = BATCH_ROWS.min(groups - start);

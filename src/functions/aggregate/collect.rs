@@ -14,7 +14,7 @@ use super::Aggregate;
 use super::groups::{Groups, udaf};
 use crate::error::Result;
 use crate::types::nested::{list, used_entries};
-use crate::types::{Type, Typed};
+use crate::types::{Type, Typed, nan};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
@@ -104,9 +104,9 @@ impl Collection {
     /// Offers rows of `values`, each with its group.
     fn add(&mut self, values: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> Result<()> {
         let nulls = values.logical_nulls().filter(|_| !self.keeps_nulls);
-        let keys = (self.keep == Keep::Distinct).then(|| {
-            RowConverter::new(vec![SortField::new(self.element.storage())])?
-                .convert_columns(std::slice::from_ref(values))
+        let keys = (self.keep == Keep::Distinct).then(|| -> Result<_> {
+            let converter = RowConverter::new(vec![SortField::new(self.element.storage())])?;
+            Ok(converter.convert_columns(&[nan::unified(values)?])?)
         });
         let keys = keys.transpose()?;
         let mut kept = Vec::new();

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, new_empty_array};
 use arrow::buffer::NullBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{AggregateUDF, Expr};
@@ -15,7 +17,7 @@ use crate::error::Result;
 use crate::functions::kernel::{Batch, Kernel};
 use crate::functions::recipe::Origin;
 use crate::functions::scalar::collection::structure;
-use crate::types::{Column, Type, Typed};
+use crate::types::{Column, Type, Typed, nan, ordered_bits};
 
 impl Aggregate {
     pub(in crate::functions) fn over_distinct_values(self, origin: &Arc<Origin>) -> Result<Self> {
@@ -24,13 +26,17 @@ impl Aggregate {
         let name = self.function.name();
         match (name, args.as_slice()) {
             ("min" | "max" | "collect_set", _) => Ok(self),
+            ("count", [value]) if value.ty.storage().is_floating() => Ok(self.counting(
+                Kernel::new("float_key", Type::BigInt, Arc::new(float_keys)),
+                args,
+                origin,
+            )),
             ("count", [value]) if !value.ty.is_nested() => Ok(Self { distinct: true, ..self }),
-            ("count", _) => {
-                let key = Kernel::new("row_key", Type::Binary, Arc::new(row_keys))
-                    .made_by(origin.next_kernel())
-                    .call(args);
-                Ok(Self { distinct: true, ..Self::new(self.function, vec![key], self.ty) })
-            }
+            ("count", _) => Ok(self.counting(
+                Kernel::new("row_key", Type::Binary, Arc::new(row_keys)),
+                args,
+                origin,
+            )),
             // Any other function runs afterwards, over each group's distinct rows.
             _ => {
                 let name = if depends_on_order(name) {
@@ -50,11 +56,24 @@ impl Aggregate {
             }
         }
     }
+
+    /// Counts the distinct values that `key` makes of `args`.
+    fn counting(self, key: Kernel, args: Vec<Typed>, origin: &Arc<Origin>) -> Self {
+        let key = key.made_by(origin.next_kernel()).call(args);
+        Self { distinct: true, ..Self::new(self.function, vec![key], self.ty) }
+    }
+}
+
+/// Integers that are equal for the floats that GROUP BY puts together: all NaNs, and both zeros.
+fn float_keys(batch: &Batch) -> Result<ArrayRef> {
+    let values = cast(&batch.array(0)?, &DataType::Float64)?;
+    let values = values.as_primitive::<Float64Type>();
+    Ok(Arc::new(values.unary::<_, Int64Type>(ordered_bits::for_sorting)))
 }
 
 /// Bytes that are equal for equal rows, and NULL if any argument is.
 fn row_keys(batch: &Batch) -> Result<ArrayRef> {
-    let columns = batch.arrays()?;
+    let columns = batch.arrays()?.iter().map(nan::unified).collect::<Result<Vec<_>>>()?;
     let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
     let rows = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
     let is_valid = |row| batch.nulls.as_ref().is_none_or(|nulls: &NullBuffer| nulls.is_valid(row));

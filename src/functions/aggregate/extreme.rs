@@ -12,7 +12,7 @@ use super::Aggregate;
 use super::groups::{Groups, udaf};
 use crate::error::Result;
 use crate::functions::call::Call;
-use crate::types::{Type, Typed, ordered_bits};
+use crate::types::{Type, Typed, nan, ordered_bits};
 
 /// Runs `function` over integers that are in the floats' order. Over the floats themselves it would
 /// miss infinities, and keep or drop a NaN by its place among the rows.
@@ -65,7 +65,7 @@ impl Groups for Extremes {
     }
 
     fn update(&mut self, values: &[ArrayRef], groups: &[usize]) -> Result<()> {
-        let rows = self.converter()?.convert_columns(values)?;
+        let rows = self.converter()?.convert_columns(&[nan::unified(&values[0])?])?;
         for (at, group) in groups.iter().enumerate().filter(|(at, _)| values[0].is_valid(*at)) {
             let (row, best) = (rows.row(at), &mut self.best[*group]);
             if best.as_ref().is_none_or(|best| row < best.row()) {

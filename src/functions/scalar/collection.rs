@@ -18,7 +18,7 @@ use crate::functions::kernel::{Batch, Kernel, Row};
 use crate::functions::recipe::Maker;
 use crate::functions::registry::family;
 use crate::types::nested::{self, list, record, with_entries};
-use crate::types::{Column, Type, Typed, common_type, comparison_type};
+use crate::types::{Column, Type, Typed, common_type, comparison_type, nan};
 use crate::{bail, error};
 
 family!("Arrays, maps and structs", Scalar {
@@ -297,6 +297,7 @@ fn sort(call: Call, fields: Vec<usize>, descending: bool) -> Result<Typed> {
             [] => vec![elements],
             fields => fields.iter().map(|field| elements.as_struct().column(*field)).collect(),
         };
+        let keys: Vec<_> = keys.into_iter().map(nan::unified).try_collect()?;
         let options = SortOptions { descending, nulls_first: !descending };
         let comparators: Vec<DynComparator> =
             keys.iter().map(|key| make_comparator(key, key, options)).try_collect()?;

@@ -155,7 +155,7 @@ fn renamed_keys(input: &Step, aggregate: &Aggregate) -> Vec<Vec<Name>> {
 
 fn grouping(aggregate: &Aggregate, compiler: &Compiler) -> Result<PhysicalGroupBy> {
     let groups =
-        aggregate.groups.iter().map(|(name, expr)| Ok((compiler.compile(expr)?, name.clone())));
+        aggregate.groups.iter().map(|(name, expr)| Ok((compiler.compile_key(expr)?, name.clone())));
     let groups = groups.collect::<Result<Vec<_>>>()?;
     let Some((sets, _)) = &aggregate.sets else { return Ok(PhysicalGroupBy::new_single(groups)) };
     let null = |(group, name): &(Arc<dyn PhysicalExpr>, String)| {

@@ -11,7 +11,7 @@ use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 use itertools::Itertools;
 
-use super::{Builder, Step, only, physical, with};
+use super::{Builder, Compiler, Step, only, physical, with};
 use crate::cluster::{OwnShareExec, Route};
 use crate::error::Result;
 use crate::exec::{InterruptExec, JoinExec, JoinMethod, KeySet, Matcher, Operator};
@@ -66,9 +66,9 @@ impl Builder<'_> {
                 Some(kept),
             )?)
         } else {
-            let on = join.on.iter().map(|(left, right)| {
-                Ok((physical(left, &held.schema())?, physical(right, &streamed.schema())?))
-            });
+            let key = |key, side: &Step| Compiler::new(&side.schema())?.compile_key(key);
+            let on =
+                join.on.iter().map(|(left, right)| Ok((key(left, &held)?, key(right, &streamed)?)));
             let schema = Arc::new(all.project(&kept)?);
             let matcher = Matcher {
                 kind: join.kind,

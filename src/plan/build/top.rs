@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::JoinType;
-
 use itertools::Itertools;
 
 use super::sort::unique;

@@ -6,7 +6,6 @@
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::expr_fn::{max, sum};
-
 use datafusion::logical_expr::{self as logical, Expr, ExprFunctionExt, lit};
 use itertools::Itertools;
 
