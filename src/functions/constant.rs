@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion::physical_expr::create_physical_expr;
 
 use crate::error::Result;
-use crate::types::{Type, Typed, decimal};
+use crate::types::{Type, Typed, decimal, nan};
 
 pub(super) fn null(ty: Type) -> Result<Typed> {
     Ok(Typed::new(lit(ScalarValue::try_new_null(&ty.storage())?), ty))
@@ -62,7 +62,8 @@ pub fn constant(value: &Typed) -> Result<Option<ScalarValue>> {
     let physical = create_physical_expr(&value.expr, &DFSchema::empty(), &properties, &context)?;
     let options = RecordBatchOptions::new().with_row_count(Some(1));
     let one_row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &options)?;
-    Ok(Some(ScalarValue::try_from_array(&physical.evaluate(&one_row)?.into_array(1)?, 0)?))
+    let value = nan::unified(&physical.evaluate(&one_row)?.into_array(1)?)?;
+    Ok(Some(ScalarValue::try_from_array(&value, 0)?))
 }
 
 /// Replaces a constant expression with its value. One that fails is left as it is, because it may

@@ -16,6 +16,7 @@ mod scalar;
 mod shipping;
 mod table;
 mod text_equality;
+mod usual_nan;
 mod window;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub use scalar::digest::bucket;
 pub use scalar::postgres_names::{name_parts, quote_name};
 use serde::{Deserialize, Serialize};
 pub use text_equality::with_fast_text_equality;
+pub use usual_nan::{comparing_usual_nan, with_usual_nan};
 pub use window::Window;
 
 use crate::error::Result;

@@ -1,9 +1,10 @@
-//! Arithmetic gives NaNs of either sign. Arrow and DataFusion compare floats by their bits, so a
-//! key has to pass through here before they see it.
+//! Arithmetic gives NaNs of either sign. Arrow and DataFusion compare floats by their bits, so what
+//! they compare has to pass through here first.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, AsArray, make_array};
+use arrow::array::{ArrayData, ArrayRef, AsArray, DynComparator, make_array, make_comparator};
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use itertools::Itertools;
 
@@ -16,6 +17,11 @@ pub fn can_be_in(ty: &DataType) -> bool {
         DataType::Struct(fields) => fields.iter().any(|field| can_be_in(field.data_type())),
         _ => ty.is_floating(),
     }
+}
+
+/// Compares a row of `one` with a row of `other`. Every NaN is the largest number.
+pub fn comparator(one: &ArrayRef, other: &ArrayRef, order: SortOptions) -> Result<DynComparator> {
+    Ok(make_comparator(&unified(one)?, &unified(other)?, order)?)
 }
 
 /// `values`, with the usual NaN for every NaN at any depth.

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, StructArray, UInt32Array, make_comparator,
-};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, UInt32Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, take};
 use arrow::datatypes::DataType;
 
-use super::Type;
+use super::{Type, nan};
 use crate::bail;
 use crate::error::Result;
 
@@ -64,7 +62,7 @@ pub fn map(
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
     let Type::Map(key, value) = ty else { bail!(Internal, "{ty} is not a map") };
-    let compare = make_comparator(&keys, &keys, SortOptions::default())?;
+    let compare = nan::comparator(&keys, &keys, SortOptions::default())?;
     let (mut kept, mut kept_lengths, mut next) = (Vec::<u32>::new(), Vec::new(), 0);
     for length in lengths {
         let first = kept.len();

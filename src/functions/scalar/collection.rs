@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, DynComparator, Int8Array, UInt32Array, make_comparator,
-    new_empty_array,
+    Array, ArrayRef, AsArray, DynComparator, Int8Array, UInt32Array, new_empty_array,
 };
 use arrow::compute::{SortOptions, interleave, is_null, nullif, take};
 use arrow::datatypes::Int8Type;
@@ -227,7 +226,7 @@ fn map_side(call: Call, side: &str) -> Result<Typed> {
 
 /// Finds, for a row, the first of `candidates` in its list that equals argument 1.
 fn finder(batch: &Batch, candidates: &ArrayRef) -> Result<impl Fn(Row) -> Option<usize>> {
-    let compare = make_comparator(candidates, batch.operand(1), SortOptions::default())?;
+    let compare = nan::comparator(candidates, batch.operand(1), SortOptions::default())?;
     Ok(move |row: Row| row.list(0).find(|entry| compare(*entry, row.index(1)).is_eq()))
 }
 
@@ -297,10 +296,9 @@ fn sort(call: Call, fields: Vec<usize>, descending: bool) -> Result<Typed> {
             [] => vec![elements],
             fields => fields.iter().map(|field| elements.as_struct().column(*field)).collect(),
         };
-        let keys: Vec<_> = keys.into_iter().map(nan::unified).try_collect()?;
         let options = SortOptions { descending, nulls_first: !descending };
         let comparators: Vec<DynComparator> =
-            keys.iter().map(|key| make_comparator(key, key, options)).try_collect()?;
+            keys.iter().map(|key| nan::comparator(key, key, options)).try_collect()?;
         let (mut order, mut lengths) = (Vec::<u32>::new(), Vec::new());
         for range in batch.iter().map(|row| row.map_or(0..0, |row| row.list(0))) {
             let first = order.len();

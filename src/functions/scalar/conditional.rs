@@ -1,6 +1,6 @@
 //! Functions that choose one of their arguments.
 
-use arrow::array::{Array, ArrayRef, AsArray, DynComparator, make_comparator, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, DynComparator, new_null_array};
 use arrow::compute::{SortOptions, interleave, nullif};
 use datafusion::logical_expr::{Case, Expr};
 use itertools::Itertools;
@@ -11,7 +11,7 @@ use crate::functions::call::Call;
 use crate::functions::kernel::{Batch, Row};
 use crate::functions::registry::family;
 use crate::functions::{cast, constant};
-use crate::types::{Type, Typed, comparison_type};
+use crate::types::{Type, Typed, comparison_type, nan};
 
 family!("Conditionals", Scalar {
     "if", "if(test, a, b)", "a if test is true, else b." => |call| searched_case(call.arity(3..=3)?);
@@ -133,7 +133,7 @@ fn extreme(call: Call, greatest: bool) -> Result<Typed> {
         let options = SortOptions { descending: greatest, nulls_first: true };
         let comparators: Vec<Vec<DynComparator>> = batch
             .operands()
-            .map(|a| batch.operands().map(|b| make_comparator(a, b, options)).try_collect())
+            .map(|a| batch.operands().map(|b| nan::comparator(a, b, options)).try_collect())
             .try_collect()?;
         pick(batch, |row| {
             let order = |a: &usize, b: &usize| comparators[*a][*b](row.index(*a), row.index(*b));

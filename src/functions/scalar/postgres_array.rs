@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{SortOptions, interleave};
 use arrow::datatypes::Int32Type;
 
@@ -12,7 +12,7 @@ use crate::functions::kernel::{Batch, Row};
 use crate::functions::registry::family;
 use crate::functions::{self, constant};
 use crate::types::nested::list;
-use crate::types::{Type, Typed};
+use crate::types::{Type, Typed, nan};
 
 const TEXT: Type = Type::String;
 
@@ -69,7 +69,7 @@ fn entries(row: Row, arg: usize) -> Range<usize> {
 
 /// Compares an entry of the first argument with one of the second. NULL equals NULL.
 fn equality(batch: &Batch) -> Result<impl Fn(usize, usize) -> bool + use<>> {
-    let compare = make_comparator(batch.entries(0), batch.entries(1), SortOptions::default())?;
+    let compare = nan::comparator(batch.entries(0), batch.entries(1), SortOptions::default())?;
     Ok(move |a, b| compare(a, b).is_eq())
 }
 

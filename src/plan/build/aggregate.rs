@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::{Boundary, Builder, Compiler, Step, only, wanted};
 use crate::error::Result;
 use crate::exec::{GroupExec, MapSideExec, Operator, UnorderedExec};
-use crate::functions::{ignores_repeats, with_fast_text_equality};
+use crate::functions::ignores_repeats;
 use crate::plan::nodes::column;
 use crate::plan::tree::{Aggregate, Name, Names, Node, Op, referenced};
 
@@ -49,7 +49,7 @@ impl Builder<'_> {
         let compiler = Compiler::new(&schema)?;
         let (mut functions, mut filters) = (Vec::new(), Vec::new());
         for (name, call) in &calls {
-            let call = with_fast_text_equality(call.clone())?;
+            let call = compiler.prepared(call)?;
             let builder = LoweredAggregateBuilder::new(
                 &call,
                 &compiler.schema,

@@ -20,9 +20,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, NullHandling, UnnestOptions};
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, create_udf};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion::physical_plan::limit::GlobalLimitExec;
@@ -42,7 +42,7 @@ use super::tree::{Apply, Definition, Name, Names, Node, Op, referenced};
 use crate::cluster::Tasks;
 use crate::error::Result;
 use crate::exec::{Cutoff, ExplodeExec, NumberExec, Operator, ReplayExec, Spool};
-use crate::types::nan;
+use crate::functions::{comparing_usual_nan, with_fast_text_equality, with_usual_nan};
 
 /// The steps of the shared plans, and then those of the statement.
 pub fn build(statement: &Statement, environment: &Environment, tasks: Tasks) -> Result<Vec<Step>> {
@@ -85,21 +85,18 @@ impl Compiler {
         })
     }
 
+    /// `expr` in the form that runs.
+    fn prepared(&self, expr: &Expr) -> Result<Expr> {
+        with_fast_text_equality(comparing_usual_nan(expr.clone(), &self.schema)?)
+    }
+
     fn compile(&self, expr: &Expr) -> Result<Arc<dyn PhysicalExpr>> {
-        self.compile_as_written(&crate::functions::with_fast_text_equality(expr.clone())?)
+        self.compile_as_written(&self.prepared(expr)?)
     }
 
     /// For a key that DataFusion will group or join by.
     fn compile_key(&self, key: &Expr) -> Result<Arc<dyn PhysicalExpr>> {
-        let ty = key.get_type(&self.schema)?;
-        if !nan::can_be_in(&ty) {
-            return self.compile(key);
-        }
-        let body = Arc::new(|arguments: &[ColumnarValue]| {
-            Ok(nan::unified(&ColumnarValue::values_to_arrays(arguments)?[0])?.into())
-        });
-        let unify = create_udf("unify_nans", vec![ty.clone()], ty, Volatility::Immutable, body);
-        self.compile(&unify.call(vec![key.clone()]))
+        self.compile(&with_usual_nan(key.clone(), &self.schema)?)
     }
 
     /// For an expression that will be looked into, and not only evaluated.

@@ -44,13 +44,14 @@ impl Builder<'_> {
                 SortKeyExec(order).plan_adding(step.exec.clone(), &name, DataType::LargeBinary);
             step = step.then(exec);
         }
-        let Compiler { schema, properties, context } = Compiler::new(&step.schema())?;
+        let compiler = Compiler::new(&step.schema())?;
+        let Compiler { schema, properties, context } = &compiler;
         let function = |(name, call): &&Definition| {
-            let mut call = without_subtraction(call, &schema);
+            let mut call = without_subtraction(compiler.prepared(call)?, schema);
             if let (Expr::WindowFunction(call), Some(peers)) = (&mut call, &peers) {
                 call.params.order_by = vec![peers.clone()];
             }
-            create_window_expr_with_name(&call, name, &schema, &properties, &context)
+            create_window_expr_with_name(&call, name, schema, properties, context)
         };
         let functions: Vec<_> = calls.iter().map(function).try_collect()?;
 
@@ -88,8 +89,7 @@ impl Builder<'_> {
 }
 
 /// `call`, with a function that stays right when rows leave its frame.
-fn without_subtraction(call: &Expr, schema: &DFSchema) -> Expr {
-    let mut call = call.clone();
+fn without_subtraction(mut call: Expr, schema: &DFSchema) -> Expr {
     if let Ok(output) = call.get_type(schema)
         && let Expr::WindowFunction(window) = &mut call
         && !window.params.window_frame.start_bound.is_unbounded()
