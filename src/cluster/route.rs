@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use super::Tasks;
 use crate::bail;
 use crate::error::Result;
-use crate::exec::{Batches, KeySet, Operator, Run, hashes_of, split_of, with_column};
+use crate::exec::{Batches, KeySet, Operator, Run, evaluated, hashes_of, split_of, with_column};
 use crate::formats::BATCH_ROWS;
 
 pub(super) const TICKET: &str = "ticket";
@@ -126,10 +126,6 @@ fn coalesced(run: &Run, rows: usize) -> Result<Batches> {
         ))
     });
     Ok(output.try_flatten().boxed())
-}
-
-fn evaluated(keys: &[Arc<dyn PhysicalExpr>], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-    keys.iter().map(|key| Ok(key.evaluate(batch)?.into_array(batch.num_rows())?)).collect()
 }
 
 /// The task of each row of `keys`.

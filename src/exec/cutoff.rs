@@ -16,10 +16,10 @@ use futures::StreamExt;
 use itertools::Itertools;
 use parking_lot::RwLock;
 
-use super::keys::comparable;
 use super::{Batches, Operator, Run};
 use crate::error::Result;
 use crate::formats::{Bounds, RowTest, true_rows};
+use crate::types::nan::comparable;
 
 /// A key that `limit` rows are known to reach. Until there is one, everything passes.
 #[derive(Debug)]

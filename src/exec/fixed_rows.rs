@@ -51,7 +51,7 @@ impl FixedRows {
             let (data, width) = (array.to_data(), width_of(ty));
             let values = &data.buffers()[0][data.offset() * width..];
             with_width_of!(ty, spread(values, rows, stride, *start));
-            for nulls in array.nulls().filter(|nulls| nulls.null_count() > 0).iter() {
+            if let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) {
                 for row in (!nulls.inner()).set_indices() {
                     rows[row * stride + start..][..width].fill(0);
                     rows[row * stride + self.nulls_start + column / 8] |= 1 << (column % 8);

@@ -3,13 +3,11 @@
 //! Arrow's row format does the same for every type, but pads strings and gives every integer its
 //! full width. These keys are about half as long, and operators hold one for each input row.
 
-use std::sync::Arc;
-
 use arrow::array::{
     Array, ArrayRef, AsArray, ByteView, MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray,
 };
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::compute::{SortOptions, cast};
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float32Type, Float64Type};
 use arrow::datatypes::{Int32Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, Rows, SortField};
@@ -127,20 +125,10 @@ impl KeyColumn {
 
 /// A hash of each row of `keys`, the same in every process. It needs mixing before its bits are used.
 pub fn hashes_of(keys: &[ArrayRef]) -> Result<Vec<u64>> {
-    let keys = keys.iter().map(comparable).collect::<Result<Vec<_>>>()?;
+    let keys = keys.iter().map(nan::comparable).collect::<Result<Vec<_>>>()?;
     let mut hashes = vec![0; keys.first().map_or(0, |key| key.len())];
     create_hashes(&keys, &RandomState::default(), &mut hashes)?;
     Ok(hashes)
-}
-
-/// Values that Arrow tells apart as skep does `keys`, and orders so too unless they are nested.
-pub fn comparable(keys: &ArrayRef) -> Result<ArrayRef> {
-    if !keys.data_type().is_floating() {
-        return nan::unified(keys);
-    }
-    let doubles = cast(keys, &DataType::Float64)?;
-    let doubles = doubles.as_primitive::<Float64Type>();
-    Ok(Arc::new(doubles.unary::<_, Int64Type>(ordered_bits::for_sorting)))
 }
 
 /// Finds where keys change, from batch to batch.

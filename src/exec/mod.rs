@@ -42,7 +42,9 @@ pub use interrupt::InterruptExec;
 pub use join::{JoinExec, JoinMethod, Matcher};
 pub use key_set::KeySet;
 pub use keys::hashes_of;
-pub use operator::{Batches, Operator, Run, batch_of, columns_at, holds_rows, with_column};
+pub use operator::{
+    Batches, Operator, Run, batch_of, columns_at, evaluated, holds_rows, with_column,
+};
 pub use scan::{Part, Progress, Scan, ScanOutput, Split, Tracker, split_of};
 pub use script::{Script, ScriptExec, TRANSFORM_DIRECTORY};
 pub use sort::RangeSortExec;

@@ -239,6 +239,10 @@ pub fn batch_of(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Resul
     )?)
 }
 
+pub fn evaluated(exprs: &[Arc<dyn PhysicalExpr>], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    exprs.iter().map(|expr| Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)).collect()
+}
+
 pub fn with_column(
     schema: &SchemaRef,
     batch: &RecordBatch,

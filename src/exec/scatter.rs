@@ -19,7 +19,7 @@ use super::keys::{hashes_of, read_length, write_length};
 use super::operator::politely;
 use super::rows::RowCodec;
 use super::spill::SpillFile;
-use super::{Run, batch_of};
+use super::{Run, batch_of, evaluated};
 use crate::error;
 use crate::error::Result;
 use crate::types::short;
@@ -85,9 +85,7 @@ impl Scatter {
     }
 
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let rows = batch.num_rows();
-        let keys = self.keys.iter().map(|key| key.evaluate(batch)?.into_array(rows));
-        let hashes = hashes_of(&keys.collect::<Result<Vec<_>, _>>()?)?;
+        let (rows, hashes) = (batch.num_rows(), hashes_of(&evaluated(&self.keys, batch)?)?);
         // Bytes are read back only once the whole batch is written, which the processor prefers.
         match &self.codec {
             Codec::Fixed(layout) => {

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayData, ArrayRef, AsArray, DynComparator, make_array, make_comparator};
-use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use itertools::Itertools;
 
+use super::ordered_bits;
 use crate::error::Result;
 
 /// Whether a value of this type can be a NaN, or have one inside.
@@ -22,6 +23,16 @@ pub fn can_be_in(ty: &DataType) -> bool {
 /// Compares a row of `one` with a row of `other`. Every NaN is the largest number.
 pub fn comparator(one: &ArrayRef, other: &ArrayRef, order: SortOptions) -> Result<DynComparator> {
     Ok(make_comparator(&unified(one)?, &unified(other)?, order)?)
+}
+
+/// Values that Arrow tells apart as skep does `keys`, and orders so too unless they are nested.
+pub fn comparable(keys: &ArrayRef) -> Result<ArrayRef> {
+    if !keys.data_type().is_floating() {
+        return unified(keys);
+    }
+    let doubles = cast(keys, &DataType::Float64)?;
+    let doubles = doubles.as_primitive::<Float64Type>();
+    Ok(Arc::new(doubles.unary::<_, Int64Type>(ordered_bits::for_sorting)))
 }
 
 /// `values`, with the usual NaN for every NaN at any depth.

@@ -18,7 +18,7 @@ use itertools::Itertools;
 
 use super::table::{Table, Values};
 use crate::error::{Error, Result};
-use crate::exec::{Batches, Operator, Run, batch_of};
+use crate::exec::{Batches, Operator, Run, batch_of, evaluated};
 use crate::formats::BATCH_ROWS;
 
 /// After a table has proved futile, so many batches go past it before it is tried again.
@@ -86,7 +86,7 @@ impl MapSideExec {
         let keys = self.partial.group_expr().expr().iter().map(|(key, _)| values(key));
         let mut calls = Vec::new();
         for (call, filter) in self.partial.aggr_expr().iter().zip(self.partial.filter_expr()) {
-            let arguments = call.expressions().iter().map(values).try_collect()?;
+            let arguments = evaluated(&call.expressions(), batch)?;
             calls.push((arguments, filter.as_ref().map(values).transpose()?));
         }
         Ok(Rows { keys: keys.try_collect()?, values: Values::Arguments(calls), count })

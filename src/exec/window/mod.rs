@@ -31,7 +31,7 @@ use itertools::Itertools;
 use self::chunks::{Chunk, Cutter};
 pub use self::frames::Extent;
 use self::frames::Span;
-use super::{Batches, Operator, Ranking, Run, batch_of};
+use super::{Batches, Operator, Ranking, Run, batch_of, evaluated};
 use crate::error::Result;
 
 #[derive(Debug)]
@@ -151,9 +151,8 @@ impl WindowCall {
         let values = |expr: &Arc<dyn PhysicalExpr>| -> Result<ArrayRef> {
             Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
         };
-        let arguments = |function: &AggregateFunctionExpr| -> Result<Vec<_>> {
-            function.expressions().iter().map(values).collect()
-        };
+        let arguments =
+            |function: &AggregateFunctionExpr| evaluated(&function.expressions(), batch);
         let group_by_group = |function: &dyn WindowExpr| -> Result<_> {
             let group =
                 |rows: &Range<usize>| function.evaluate(&batch.slice(rows.start, rows.len()));

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, new_empty_array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{AggregateUDF, Expr};
@@ -17,7 +15,7 @@ use crate::error::Result;
 use crate::functions::kernel::{Batch, Kernel};
 use crate::functions::recipe::Origin;
 use crate::functions::scalar::collection::structure;
-use crate::types::{Column, Type, Typed, nan, ordered_bits};
+use crate::types::{Column, Type, Typed, nan};
 
 impl Aggregate {
     pub(in crate::functions) fn over_distinct_values(self, origin: &Arc<Origin>) -> Result<Self> {
@@ -66,9 +64,7 @@ impl Aggregate {
 
 /// Integers that are equal for the floats that GROUP BY puts together: all NaNs, and both zeros.
 fn float_keys(batch: &Batch) -> Result<ArrayRef> {
-    let values = cast(&batch.array(0)?, &DataType::Float64)?;
-    let values = values.as_primitive::<Float64Type>();
-    Ok(Arc::new(values.unary::<_, Int64Type>(ordered_bits::for_sorting)))
+    nan::comparable(&batch.array(0)?)
 }
 
 /// Bytes that are equal for equal rows, and NULL if any argument is.
