@@ -79,19 +79,23 @@ fn a_running_total_needs_no_memory_for_its_group() {
 
 #[test]
 fn grouping_sets_are_summed_up_from_the_finest() {
-    for memory in ["1GB", "12MB"] {
-        let (_server, client) = with_table(&["--threads", "3", "--memory-limit", memory]);
-        for (sets, condition) in [
-            ("g, day, s WITH ROLLUP", "true"),
-            ("g, day, s WITH CUBE", "n < 9000"),
-            ("g, day, s GROUPING SETS (g, (day, s), ())", "true"),
-            ("g, day, s GROUPING SETS ((), (g, day, s), s)", "n < 0"),
-        ] {
-            let calls = "count(*), sum(d), avg(x), max(s), count(DISTINCT n % 3), sum(v) FILTER (WHERE n % 2 = 0)";
-            let rows = format!(
-                "SELECT hash(g, day, s, grouping__id, {calls}) AS h FROM t WHERE {condition} GROUP BY {sets}"
-            );
-            assert_as_plain(&client, &format!("SELECT count(*), sum(h) FROM ({rows}) r"));
+    let [(_roomy, roomy), (_tight, tight)] =
+        ["1GB", "12MB"].map(|memory| with_table(&["--threads", "3", "--memory-limit", memory]));
+    for (sets, condition) in [
+        ("g, day, s WITH ROLLUP", "true"),
+        ("g, day, s WITH CUBE", "n < 9000"),
+        ("g, day, s GROUPING SETS (g, (day, s), ())", "true"),
+        ("g, day, s GROUPING SETS ((), (g, day, s), s)", "n < 0"),
+    ] {
+        let calls = "count(*), sum(d), avg(x), max(s), count(DISTINCT n % 3), sum(v) FILTER (WHERE n % 2 = 0)";
+        let rows = format!(
+            "SELECT hash(g, day, s, grouping__id, {calls}) AS h FROM t WHERE {condition} GROUP BY {sets}"
+        );
+        let sql = format!("SELECT count(*), sum(h) FROM ({rows}) r");
+        // The plain way does not always fit in the smaller memory.
+        let plain = roomy.run(&format!("SET skep.rules=off; {sql}"));
+        for client in [&roomy, &tight] {
+            assert_eq!(client.run(&format!("SET skep.rules=on; {sql}")), plain, "{sql}");
         }
     }
 }
